@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "kvtier/export.h"
+#include "kvtier/status.h"
+
+// docs/configuration.md describes each setting. The functions at the end are the only part of the
+// library that reads the environment.
+
+namespace kvtier {
+
+inline constexpr uint64_t kGiB = uint64_t{1} << 30;
+
+enum class TierType : uint8_t { kMemory, kFilesystem, kNvme };
+
+/// The name that a config file uses: "memory", "filesystem" or "nvme".
+KVTIER_API std::string_view TierTypeName(TierType type);
+
+enum class Durability : uint8_t {
+  kRelaxed,  ///< A put is acknowledged once it can be read. Flush() makes it durable.
+  kStrict,   ///< A put is acknowledged once it is synced to a persistent tier.
+};
+
+enum class IoEngine : uint8_t {
+  kAuto,  ///< io_uring, or threads where the kernel denies it.
+  kThreads,
+};
+
+struct TierConfig {
+  std::string name{};
+  TierType type = TierType::kMemory;
+  bool enabled = true;  ///< In a config file the default is false.
+  /// Payload bytes, over all paths. A memory tier needs it. A disk tier without it grows until
+  /// only `min_free_bytes` are left.
+  std::optional<uint64_t> capacity_bytes{};
+  /// Passing the high share of the capacity evicts down to the low share.
+  double high_watermark = 1.0;
+  double low_watermark = 1.0;
+
+  // Memory tiers.
+  bool huge_pages = true;
+  bool prefault = false;           ///< Fault in the whole pool in the background, not as it fills.
+  std::optional<int> numa_node{};  ///< Unset spreads the pool over all nodes.
+
+  // Disk tiers.
+  std::vector<std::filesystem::path> paths{};  ///< One directory for each drive; at most 64.
+  uint64_t min_free_bytes = 10 * kGiB;
+  bool direct_io = true;
+  IoEngine io_engine = IoEngine::kAuto;
+  uint32_t queue_depth = 32;  ///< Transfers that one call keeps in flight on each drive; 1 to 256.
+
+  bool operator==(const TierConfig&) const = default;
+};
+
+/// A call's deadline is `call_s` plus `per_gb_s` for each GiB that it moves. Flush(), Close(),
+/// Remove() and Clear() start from `flush_s` instead.
+struct Timeouts {
+  double call_s = 1.0;
+  double per_gb_s = 4.0;
+  double flush_s = 30.0;
+
+  bool operator==(const Timeouts&) const = default;
+};
+
+/// A drive is skipped for `open_s` once more than `error_rate` of its recent transfers failed.
+struct BreakerConfig {
+  double error_rate = 0.2;
+  double open_s = 30.0;
+
+  bool operator==(const BreakerConfig&) const = default;
+};
+
+struct Config {
+  std::vector<TierConfig> tiers{};  ///< Nearest first.
+  /// The disk tier that takes over when no enabled disk tier can be opened, or when no tier is
+  /// enabled at all. A config whose enabled tiers are all memory never uses it.
+  std::optional<TierConfig> fallback_local{};
+  Durability durability = Durability::kRelaxed;
+  bool promote_on_read = true;
+  /// The most bytes that wait in memory for the disk; never more than half the memory tier.
+  uint64_t write_behind_bytes = 2 * kGiB;
+  /// Threads that share one call's copying, the caller included. 0 is one a core, up to 8.
+  uint32_t copy_threads = 0;
+  /// How long Open() waits for manifests to load. The rest loads in the background.
+  double recovery_wait_s = 0.5;
+  Timeouts timeouts{};
+  BreakerConfig circuit_breaker{};
+
+  bool operator==(const Config&) const = default;
+};
+
+/// Reads the file that KVTIER_CONFIG names or, without it, gives the default: memory (4 GiB, less
+/// under a tight cgroup limit) over 50 GiB of disk in the user's cache folder.
+KVTIER_API Result<Config> LoadConfig();
+
+/// Reads a YAML file. Errors name the file and line, and suggest a fix.
+KVTIER_API Result<Config> LoadConfig(const std::filesystem::path& file);
+
+/// Reads YAML or JSON text that came from no file. Errors name the key's path instead of a line.
+KVTIER_API Result<Config> ParseConfig(std::string_view text);
+
+/// Checks values and how they fit together. Store::Open() calls it.
+KVTIER_API Result<> ValidateConfig(const Config& config);
+
+}  // namespace kvtier

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kvtier/config.h"
+
+namespace kvtier {
+
+/// One tier's state. Counts are of blocks, and run from the moment the tier was opened.
+struct TierStats {
+  std::string name;
+  TierType type = TierType::kMemory;
+  /// "ready", "recovering" (its manifest is loading), "degraded" (a drive is out), "skipped" (it
+  /// could not be opened) or "disabled".
+  std::string state;
+  std::string reason;  ///< Why it is degraded or skipped.
+  /// How it reaches its medium, such as "io_uring, direct" or "transparent huge pages".
+  std::string access;
+
+  uint64_t capacity_bytes = 0;   ///< 0 when only free space limits it.
+  uint64_t used_bytes = 0;       ///< Payload held or reserved.
+  uint64_t footprint_bytes = 0;  ///< The same, with padding and headers.
+  uint64_t index_bytes = 0;      ///< RAM that the index and the eviction state take.
+  uint64_t pinned_bytes = 0;
+  uint64_t blocks = 0;
+
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  uint64_t read_bytes = 0;
+  uint64_t writes = 0;
+  uint64_t written_bytes = 0;
+  uint64_t evictions = 0;
+  uint64_t corrupt = 0;
+  uint64_t io_errors = 0;
+  uint64_t recovered = 0;      ///< Found in the manifest at start.
+  uint64_t device_reads = 0;   ///< Requests to the drives, after coalescing.
+  uint64_t device_writes = 0;
+};
+
+/// Counts of blocks, over all stores of this process that share the same tiers.
+struct Stats {
+  uint64_t lookup_keys = 0;
+  uint64_t lookup_hits = 0;
+  uint64_t hits = 0;    ///< Reads that ended kOk.
+  uint64_t misses = 0;  ///< Reads that ended any other way.
+  uint64_t puts = 0;    ///< Puts that ended kOk, repeats included.
+  uint64_t rejected = 0;
+  uint64_t timeouts = 0;
+  uint64_t corrupt = 0;
+  uint64_t io_errors = 0;
+  uint64_t size_mismatches = 0;
+  uint64_t promotions = 0;
+  uint64_t shared_reads = 0;        ///< Served by another caller's device read.
+  uint64_t lost_writes = 0;         ///< Acknowledged, and then refused by every persistent tier.
+  uint64_t write_behind_bytes = 0;  ///< Waiting for the disk now.
+  std::vector<TierStats> tiers;     ///< In the config's order; then the fallback, if it was tried.
+};
+
+}  // namespace kvtier

@@ -1,0 +1,9 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+add_executable(kvtier_tests ${test_sources})
+target_include_directories(kvtier_tests PRIVATE .)
+target_compile_definitions(kvtier_tests PRIVATE KVTIER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(kvtier_tests PRIVATE kvtier_static GTest::gmock GTest::gtest_main rapidcheck)
+gtest_discover_tests(kvtier_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
