@@ -52,6 +52,8 @@ struct TierConfig {
   std::vector<std::filesystem::path> paths{};  ///< One directory for each drive; at most 64.
   uint64_t min_free_bytes = 10 * kGiB;
   bool direct_io = true;
+  /// With no memory tier above, send writes and repeated reads through the page cache.
+  bool page_cache = true;
   IoEngine io_engine = IoEngine::kAuto;
   uint32_t queue_depth = 32;  ///< Transfers that one call keeps in flight on each drive; 1 to 256.
 
