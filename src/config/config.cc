@@ -1,0 +1,84 @@
+#include "kvtier/config.h"
+
+#include <type_traits>
+
+#include "base/error.h"
+#include "base/filesystem.h"
+#include "config/environment.h"
+#include "config/problem.h"
+#include "config/reader.h"
+#include "config/rules.h"
+#include "config/schema.h"
+#include "config/yaml_tree.h"
+
+namespace kvtier {
+namespace {
+
+namespace fs = std::filesystem;
+using config::Environment;
+using config::Problem;
+
+/// Runs `body`, and turns its Problem into an Error. `file` is empty for a config from no file.
+template <typename Body, typename T = std::invoke_result_t<Body>>
+Result<T> Reporting(const fs::path& file, Body body) {
+  try {
+    if constexpr (std::is_void_v<T>) {
+      body();
+      return {};
+    } else {
+      return body();
+    }
+  } catch (const Problem& problem) {
+    return Fail(ErrorCode::kConfig, "{}", problem.Describe(file.native()));
+  }
+}
+
+/// Looks before it reads, since a FIFO could block and a device could never end.
+std::string ReadConfigFile(const fs::path& file, std::string_view title) {
+  std::error_code error;
+  const fs::file_status status = fs::status(file, error);
+  if (error) throw Problem({}, "cannot read {}: {}", title, error.message());
+  if (!fs::is_regular_file(status)) {
+    throw Problem({}, "{} is {}, but must be a regular file of YAML", title,
+                  fs::is_directory(status) ? "a directory" : "a pipe, socket or device");
+  }
+  if (const uintmax_t size = fs::file_size(file, error); !error) config::CheckConfigSize(size);
+  Result<std::string> text = ReadFile(file);
+  if (!text) throw Problem({}, "{}", text.error().message);
+  return std::move(*text);
+}
+
+Result<Config> LoadFile(const fs::path& file, std::string_view title,
+                        const Environment& environment) {
+  KVTIER_TRY(Reporting({}, [&] { config::CheckPath(file.native(), {std::string(title)}); }));
+  return Reporting(file, [&] {
+    const fs::path expanded = environment.ExpandHome(file.native(), {});
+    return config::ReadConfig(ReadConfigFile(expanded, title), expanded.parent_path(), environment);
+  });
+}
+
+}  // namespace
+
+std::string_view TierTypeName(TierType type) {
+  return config::kTierTypes.at(static_cast<size_t>(type));
+}
+
+Result<Config> LoadConfig() {
+  const Environment environment = Environment::OfThisProcess();
+  if (environment.config_file.empty()) return ParseConfig("");
+  return LoadFile(environment.config_file, "the config file that KVTIER_CONFIG names", environment);
+}
+
+Result<Config> LoadConfig(const fs::path& file) {
+  return LoadFile(file, "the config file", Environment::OfThisProcess());
+}
+
+Result<Config> ParseConfig(std::string_view text) {
+  return Reporting({}, [&] { return config::ReadConfig(text, {}, Environment::OfThisProcess()); });
+}
+
+Result<> ValidateConfig(const Config& config) {
+  return Reporting({}, [&] { config::CheckConfig(config); });
+}
+
+}  // namespace kvtier

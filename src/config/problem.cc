@@ -1,0 +1,54 @@
+#include "config/problem.h"
+
+#include <algorithm>
+#include <locale>
+#include <numeric>
+#include <vector>
+
+namespace kvtier::config {
+namespace {
+
+constexpr size_t kMaxQuotedBytes = 200;
+
+size_t EditDistanceIgnoringCase(std::string_view word, std::string_view lower_case) {
+  std::vector<size_t> row(lower_case.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : word) {
+    const char lower = std::tolower(letter, std::locale::classic());
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      const size_t replaced = diagonal + (lower == lower_case[i - 1] ? 0 : 1);
+      diagonal = std::exchange(row[i], std::min({replaced, row[i] + 1, row[i - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string Problem::Describe(std::string_view file) const {
+  if (!file.empty()) {
+    return place_.line > 0 ? fmt::format("{}:{}: {}", file, place_.line, what())
+                           : fmt::format("{}: {}", file, what());
+  }
+  if (!place_.key.empty()) return fmt::format("{}: {}", place_.key, what());
+  return place_.line > 0 ? fmt::format("line {}: {}", place_.line, what()) : what();
+}
+
+std::string Quote(std::string_view text) {
+  return fmt::format("{:?}{}", text.substr(0, kMaxQuotedBytes),
+                     text.size() > kMaxQuotedBytes ? "..." : "");
+}
+
+std::string Suggest(std::string_view word, std::span<const std::string_view> choices) {
+  const auto distance = [word](std::string_view choice) {
+    return EditDistanceIgnoringCase(word, choice);
+  };
+  const std::string_view nearest = std::ranges::min(choices, {}, distance);
+  // Two edits cover a swapped pair of letters; a third of a long key covers a dropped unit.
+  const size_t allowed = std::max<size_t>(2, (nearest.size() + 1) / 3);
+  if (distance(nearest) <= allowed) return fmt::format("did you mean {}?", Quote(nearest));
+  return fmt::format("the choices are {}", fmt::join(choices, ", "));
+}
+
+}  // namespace kvtier::config

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "config/problem.h"
+#include "kvtier/config.h"
+
+// The rules for values, whether they came from YAML or from C++. Each check throws a Problem.
+
+namespace kvtier::config {
+
+enum class Unit : uint8_t { kGibibytes, kSeconds, kShare, kCount };
+
+/// The values that a numeric key may take, in the unit that a config file uses.
+struct NumberRule {
+  std::string_view key;
+  Unit unit;
+  bool allows_zero;
+  double max;
+
+  void Check(double value, const Place& place) const;
+  /// Such as "a number of seconds from 0 to 86400".
+  [[nodiscard]] std::string Expected() const;
+};
+
+// 1 PiB and a day: past any real setting, far from overflow, and low enough to catch a size that
+// was given in bytes.
+inline constexpr double kMaxGibibytes = 1 << 20;
+inline constexpr double kMaxSeconds = 86400;
+
+inline constexpr NumberRule kCapacityGb{"capacity_gb", Unit::kGibibytes, false, kMaxGibibytes};
+inline constexpr NumberRule kMinFreeGb{"min_free_gb", Unit::kGibibytes, true, kMaxGibibytes};
+inline constexpr NumberRule kWriteBehindGb{"write_behind_gb", Unit::kGibibytes, false,
+                                           kMaxGibibytes};
+inline constexpr NumberRule kHighWatermark{"high_watermark", Unit::kShare, false, 1};
+inline constexpr NumberRule kLowWatermark{"low_watermark", Unit::kShare, false, 1};
+inline constexpr NumberRule kErrorRate{"error_rate", Unit::kShare, true, 1};
+inline constexpr NumberRule kNumaNode{"numa_node", Unit::kCount, true, 1023};
+inline constexpr NumberRule kQueueDepth{"queue_depth", Unit::kCount, false, 256};
+inline constexpr NumberRule kCopyThreads{"copy_threads", Unit::kCount, true, 256};
+inline constexpr NumberRule kRecoveryWaitS{"recovery_wait_s", Unit::kSeconds, true, kMaxSeconds};
+inline constexpr NumberRule kCallS{"call_s", Unit::kSeconds, false, kMaxSeconds};
+inline constexpr NumberRule kPerGbS{"per_gb_s", Unit::kSeconds, true, kMaxSeconds};
+inline constexpr NumberRule kFlushS{"flush_s", Unit::kSeconds, false, kMaxSeconds};
+inline constexpr NumberRule kOpenS{"open_s", Unit::kSeconds, false, kMaxSeconds};
+
+void CheckPath(std::string_view path, const Place& place);
+
+// The Problems of these two carry a key's path but no line. A tier's directories are always
+// called "path[0]", "path[1]" and so on.
+void CheckFallback(const TierConfig& fallback);
+void CheckConfig(const Config& config);
+
+}  // namespace kvtier::config
