@@ -28,9 +28,9 @@ inline tl::unexpected<Error> FailErrno(std::string_view action, std::string_view
 }  // namespace kvtier
 
 /// Returns from the calling function if `result` holds an error.
-#define KVTIER_TRY(result)                                \
-  do {                                                    \
-    if (auto&& try_result = (result); !try_result) {      \
-      return tl::unexpected(try_result.error());          \
-    }                                                     \
+#define KVTIER_TRY(result)                           \
+  do {                                               \
+    if (auto&& try_result = (result); !try_result) { \
+      return tl::unexpected(try_result.error());     \
+    }                                                \
   } while (false)

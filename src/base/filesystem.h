@@ -16,6 +16,9 @@ Result<> MakePrivateDirectory(const std::filesystem::path& path);
 
 Result<std::string> ReadFile(const std::filesystem::path& path);
 
+/// Writes and syncs a 0600 file. `flags` is O_TRUNC or O_APPEND.
+Result<> WriteFileDurably(const std::filesystem::path& path, std::string_view contents, int flags);
+
 /// Replaces `path` with a 0600 file, so that a crash leaves either the old contents or the new.
 Result<> ReplaceFileDurably(const std::filesystem::path& path, std::string_view contents);
 

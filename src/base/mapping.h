@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "base/bytes.h"
+
+namespace kvtier {
+
+inline constexpr uint64_t kHugePageBytes = 2 * kMiB;
+
+/// Zeroed private memory that costs nothing until it is touched. A forked child does not inherit
+/// it, so a fork neither copies its page tables nor makes later writes to it fault.
+class Mapping {
+ public:
+  Mapping() = default;
+  /// Throws std::bad_alloc.
+  explicit Mapping(uint64_t size_bytes);
+  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping();
+
+  /// Takes pages from the administrator's pool of huge pages. Empty if it has too few.
+  static Mapping FromHugePagePool(uint64_t size_bytes);
+
+  /// Asks for transparent huge pages. False if the kernel has none.
+  bool AdviseHugePages();
+  /// Keeps the contents, which may move. Throws std::bad_alloc.
+  void Grow(uint64_t size_bytes);
+
+  [[nodiscard]] std::byte* data() const { return data_; }
+  [[nodiscard]] uint64_t size() const { return size_; }
+
+ private:
+  bool Map(uint64_t size_bytes, int flags);
+
+  std::byte* data_ = nullptr;
+  uint64_t size_ = 0;
+};
+
+/// An array of zero-initialised values that grows without copying, and takes RAM only for the part
+/// in use. Growth invalidates references.
+template <typename T>
+  requires std::is_trivially_copyable_v<T>
+class MappedArray {
+ public:
+  /// Makes indices below `count` valid.
+  void Ensure(size_t count) {
+    if (count <= size_) return;
+    if (count * sizeof(T) > mapping_.size()) {
+      mapping_.Grow(std::bit_ceil(RoundUp(count * sizeof(T), 64 * kKiB)));
+      // Huge pages spare lookups their TLB misses, but a half-used one would bloat a small array.
+      if (count * sizeof(T) >= 8 * kHugePageBytes) mapping_.AdviseHugePages();
+    }
+    size_ = count;
+  }
+
+  T& operator[](size_t index) { return reinterpret_cast<T*>(mapping_.data())[index]; }
+  const T& operator[](size_t index) const {
+    return reinterpret_cast<const T*>(mapping_.data())[index];
+  }
+  [[nodiscard]] size_t size() const { return size_; }
+  [[nodiscard]] uint64_t bytes() const { return size_ * sizeof(T); }
+
+ private:
+  Mapping mapping_;
+  size_t size_ = 0;
+};
+
+}  // namespace kvtier

@@ -1,0 +1,118 @@
+#include "base/mapping.h"
+#include "policy/eviction_policy.h"
+
+namespace kvtier {
+namespace {
+
+// All blocks start in one list, by last use. One that reaches the cold end while it has children is
+// parked outside the list. It is older than everything in the list, so when its last child goes it
+// returns to the cold end. Each step is constant, amortised over uses.
+class PrefixAwareLru final : public EvictionPolicy {
+ public:
+  PrefixAwareLru() { nodes_.Ensure(1); }
+
+  void Insert(Slot slot, Slot parent) override {
+    nodes_.Ensure(size_t{slot} + 1);
+    Node& node = nodes_[slot];
+    node.children = 0;
+    node.parent = Has(parent) ? parent : kNoSlot;
+    if (node.parent != kNoSlot) {
+      node.parent_life = nodes_[parent].life;
+      ++nodes_[parent].children;
+    }
+    ++node.life;
+    Link(slot, nodes_[kEnds].older, kEnds);
+  }
+
+  void Use(std::span<const Slot> slots) override {
+    for (const Slot slot : slots) __builtin_prefetch(&nodes_[slot], 1);
+    for (const Slot slot : slots) {
+      if (Has(slot)) MakeNewest(slot);
+    }
+  }
+
+  void Erase(Slot slot) override {
+    if (!Has(slot)) return;
+    const Slot parent = Parent(slot);
+    Unlink(slot);
+    ++nodes_[slot].life;
+    if (parent != kNoSlot && --nodes_[parent].children == 0 && IsParked(parent)) {
+      Link(parent, kEnds, nodes_[kEnds].newer);
+    }
+  }
+
+  Slot Victim(Slot growing, const std::function<bool(Slot)>& pinned) override {
+    Slot first_skipped = kEnds;
+    for (Slot slot = Oldest(); slot != kEnds && slot != first_skipped; slot = Oldest()) {
+      if (nodes_[slot].children > 0) {
+        Unlink(slot);
+      } else if (slot == growing || pinned(slot)) {
+        if (first_skipped == kEnds) first_skipped = slot;
+        MakeNewest(slot);
+      } else {
+        return slot;
+      }
+    }
+    // Only held tails are left. Breaking one's chain is better than refusing every write.
+    for (Slot tail = Oldest(); tail != kEnds; tail = nodes_[tail].newer) {
+      for (Slot slot = tail; slot != kNoSlot && slot != growing; slot = Parent(slot)) {
+        if (!pinned(slot)) return slot;
+      }
+    }
+    return kNoSlot;
+  }
+
+  [[nodiscard]] Slot Parent(Slot slot) const override {
+    if (!Has(slot)) return kNoSlot;
+    const Node& node = nodes_[slot];
+    return nodes_[node.parent].life == node.parent_life ? node.parent : kNoSlot;
+  }
+
+  [[nodiscard]] uint64_t MemoryBytes() const override { return nodes_.bytes(); }
+
+ private:
+  /// The node that joins the list's two ends.
+  static constexpr Slot kEnds = kNoSlot;
+
+  struct Node {
+    Slot older;  // A parked node points at itself.
+    Slot newer;
+    Slot parent;
+    uint32_t parent_life;  // Tells the parent from a later block in the same slot.
+    uint32_t life;         // Rises at each insertion and erasure, so it is odd while in use.
+    uint32_t children;
+  };
+
+  [[nodiscard]] bool Has(Slot slot) const {
+    return slot < nodes_.size() && nodes_[slot].life % 2 == 1;
+  }
+  [[nodiscard]] bool IsParked(Slot slot) const { return nodes_[slot].older == slot; }
+  [[nodiscard]] Slot Oldest() const { return nodes_[kEnds].newer; }
+
+  void Link(Slot slot, Slot older, Slot newer) {
+    nodes_[slot].older = older;
+    nodes_[slot].newer = newer;
+    nodes_[older].newer = slot;
+    nodes_[newer].older = slot;
+  }
+
+  void Unlink(Slot slot) {
+    Node& node = nodes_[slot];
+    nodes_[node.older].newer = node.newer;
+    nodes_[node.newer].older = node.older;
+    node.older = node.newer = slot;
+  }
+
+  void MakeNewest(Slot slot) {
+    Unlink(slot);
+    Link(slot, nodes_[kEnds].older, kEnds);
+  }
+
+  MappedArray<Node> nodes_;
+};
+
+}  // namespace
+
+std::unique_ptr<EvictionPolicy> MakePrefixAwareLru() { return std::make_unique<PrefixAwareLru>(); }
+
+}  // namespace kvtier
