@@ -131,6 +131,20 @@ class TreeBuilder final : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
+/// Deals with two bytes that yaml-cpp misreads in silence. It takes a NUL for an escape, and it
+/// does not end a line at a lone CR, so that a comment would hide all that follows.
+std::string PrepareForParser(std::string text) {
+  // By YAML's rule these open UTF-16 or UTF-32, where either byte may be part of a letter.
+  if (text.find_first_of(std::string_view("\0\xfe\xff", 3)) < 2) return text;
+  int line = 1;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\0') throw Problem({.line = line}, "this line holds a NUL byte; remove it");
+    if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
+    if (text[i] == '\n') ++line;
+  }
+  return text;
+}
+
 bool IsIndentedWithTab(std::string_view text, int line) {
   for (int skipped = 1; skipped < line; ++skipped) text.remove_prefix(text.find('\n') + 1);
   const size_t indent = text.find_first_not_of(' ');
@@ -143,6 +157,10 @@ std::string Explain(const YAML::Exception& error, std::string_view text) {
   if (error.msg == YAML::ErrorMsg::END_OF_MAP_FLOW) return "a \",\" or \"}\" is missing by here";
   if (error.msg == YAML::ErrorMsg::END_OF_SEQ_FLOW) return "a \",\" or \"]\" is missing by here";
   if (error.msg == YAML::ErrorMsg::EOF_IN_SCALAR) return "a quote above is never closed";
+  if (error.msg == YAML::ErrorMsg::UNKNOWN_TOKEN) {
+    return fmt::format("nothing can start with the character at column {}; quote or remove it",
+                       error.mark.column + 1);
+  }
   // The message may hold raw bytes of the input.
   return Quote(error.msg) + "; check the indentation, colons and quotes here and on the line above";
 }
@@ -158,14 +176,14 @@ void CheckConfigSize(uint64_t size_bytes) {
 
 std::shared_ptr<const Node> ParseYaml(std::string_view text) {
   CheckConfigSize(text.size());
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(PrepareForParser(std::string(text)));
   TreeBuilder builder;
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    throw Problem(At(error.mark), "invalid YAML: {}", Explain(error, text));
+    throw Problem(At(error.mark), "invalid YAML: {}", Explain(error, stream.view()));
   }
   return builder.root();
 }
