@@ -1,0 +1,122 @@
+#include "cli/bench/rig.h"
+
+#include <cmath>
+#include <tuple>
+
+#include "base/error.h"
+
+namespace kvtier::bench {
+namespace {
+
+/// `tier`, with the least capacity that still holds `bytes` after it has evicted.
+TierConfig Holding(TierConfig tier, uint64_t bytes) {
+  tier.capacity_bytes = std::ceil(static_cast<double>(bytes) / tier.low_watermark);
+  return tier;
+}
+
+}  // namespace
+
+Rig::Rig(const Plan& plan, Driver& driver, CallerMemory memory, TempFolders folders)
+    : plan_(plan), driver_(driver), memory_(std::move(memory)), folders_(std::move(folders)) {}
+
+Result<DiskCeilings*> Rig::Ceilings() {
+  if (!ceilings_) {
+    auto made = DiskCeilings::Make(folders_.paths(), memory_, plan_.options.fio);
+    KVTIER_TRY(made);
+    ceilings_ = std::move(*made);
+  }
+  return ceilings_.get();
+}
+
+Result<FilePeer*> Rig::Peer(const Shape& shape) {
+  if (!peer_ || peer_->block_bytes() != shape.block_bytes) {
+    peer_.reset();
+    auto made = FilePeer::Make(folders_.paths(), memory_, shape, plan_.settings.durability);
+    KVTIER_TRY(made);
+    peer_ = std::move(*made);
+  }
+  return peer_.get();
+}
+
+void Rig::DropCeilingsAndPeer() {
+  ceilings_.reset();
+  peer_.reset();
+}
+
+Result<std::unique_ptr<Subject>> Subject::Open(Rig& rig, const Cell& cell,
+                                               std::optional<bool> page_cache) {
+  // Whatever the cell before left for the drives to do would otherwise slow this one.
+  if (cell.kind->has_disk()) KVTIER_TRY(rig.folders().Sync());
+  Result<TempFolders> folders = TempFolders::Make(rig.folders().paths(), "store");
+  KVTIER_TRY(folders);
+  auto subject = std::make_unique<Subject>(rig, cell, std::move(*folders), page_cache);
+  KVTIER_TRY(subject->Reopen());
+  return subject;
+}
+
+Result<std::unique_ptr<Subject>> Subject::OpenFilled(Rig& rig, const Cell& cell,
+                                                     std::optional<bool> page_cache) {
+  auto subject = Open(rig, cell, page_cache);
+  KVTIER_TRY(subject);
+  KVTIER_TRY((*subject)->Run(Op::kPut));
+  return subject;
+}
+
+Subject::Subject(Rig& rig, const Cell& cell, TempFolders folders, std::optional<bool> page_cache)
+    : rig_(rig), shape_(cell.shape), folders_(std::move(folders)), config_(rig.plan().settings) {
+  const Plan& plan = rig.plan();
+  if (!cell.kind->has_disk()) {
+    config_.tiers = {Holding(plan.memory_tier, shape_.bytes())};
+    config_.durability = Durability::kRelaxed;
+    return;
+  }
+  if (cell.kind->has_memory()) {
+    config_.tiers.push_back(plan.memory_tier);
+    config_.tiers.back().capacity_bytes = DivideUp(shape_.bytes(), kStackShare);
+  }
+  TierConfig& disk = config_.tiers.emplace_back(Holding(plan.disk_tier, shape_.bytes()));
+  disk.paths = folders_.paths();
+  disk.min_free_bytes = 0;  // The plan has checked the space.
+  disk.page_cache = page_cache.value_or(disk.page_cache);
+}
+
+// Every put has been flushed and checked by now, so a failure here could add nothing.
+Subject::~Subject() { std::ignore = rig_.driver().Close(); }
+
+Result<Sample> Subject::Run(Op op, uint64_t generation) {
+  const Workload workload(rig_.memory(), shape_, generation);
+  return Pass(rig_.driver(), workload, op).Run();
+}
+
+Result<> Subject::DropCache() {
+  KVTIER_TRY(folders_.Sync());  // Dirty pages cannot be dropped.
+  return folders_.DropCache();
+}
+
+Result<> Subject::Close(bool cold) {
+  KVTIER_TRY(rig_.driver().Close());
+  return cold ? DropCache() : Result<>();
+}
+
+Result<> Subject::Reopen() { return rig_.driver().Open(config_); }
+
+Result<> Subject::Restart(bool cold) {
+  KVTIER_TRY(Close(cold));
+  KVTIER_TRY(Reopen());
+  const Workload workload(rig_.memory(), shape_, /*generation=*/0);
+  return Pass(rig_.driver(), workload, Op::kLookup).RunUntilOk(RecoveryTimeout(shape_));
+}
+
+Result<TierStats> Subject::Nearest() {
+  return rig_.driver().Tiers().map([](const auto& tiers) { return tiers.front(); });
+}
+
+Result<std::string> Subject::Access() {
+  return rig_.driver().Tiers().map([](const std::vector<TierStats>& tiers) {
+    std::string text;
+    for (const TierStats& tier : tiers) text += (text.empty() ? "" : " over ") + tier.access;
+    return text;
+  });
+}
+
+}  // namespace kvtier::bench
