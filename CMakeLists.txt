@@ -4,7 +4,7 @@ project(kvtier VERSION 0.1.0 LANGUAGES CXX)
 option(KVTIER_BUILD_CLI "Build the kvtier command" ON)
 option(KVTIER_BUILD_PYTHON "Build the Python modules" OFF)
 option(KVTIER_BUILD_TESTS "Build the C++ tests" OFF)
-option(KVTIER_WERROR "Treat warnings as errors" OFF)
+option(KVTIER_WERROR "Treat warnings as errors" "$ENV{KVTIER_WERROR}")
 set(KVTIER_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +24,11 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
 if(KVTIER_SANITIZE)
   add_compile_options(-fsanitize=${KVTIER_SANITIZE} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${KVTIER_SANITIZE})
+endif()
+
+# Relative paths let builds at the same depth below any copy of the source tree share objects.
+if(CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache$")
+  list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER env "CCACHE_BASEDIR=${PROJECT_SOURCE_DIR}")
 endif()
 
 include(cmake/dependencies.cmake)
@@ -51,3 +56,4 @@ if(KVTIER_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+include(cmake/install.cmake)

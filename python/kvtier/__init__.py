@@ -1,0 +1,38 @@
+"""A tiered store for the KV cache of LLM engines. Start with `kvtier.open()`."""
+
+from kvtier._native import (
+    MAX_BLOCK_BYTES,
+    MAX_KEY_BYTES,
+    MAX_OPEN_REQUESTS,
+    Addresses,
+    Completion,
+    ConfigError,
+    Reader,
+    Reservation,
+    Status,
+    Store,
+    StoreError,
+    View,
+    __version__,
+)
+from kvtier._open import open
+from kvtier._stats import Stats, TierStats
+
+__all__ = [
+    "MAX_BLOCK_BYTES",
+    "MAX_KEY_BYTES",
+    "MAX_OPEN_REQUESTS",
+    "Addresses",
+    "Completion",
+    "ConfigError",
+    "Reader",
+    "Reservation",
+    "Stats",
+    "Status",
+    "Store",
+    "StoreError",
+    "TierStats",
+    "View",
+    "__version__",
+    "open",
+]

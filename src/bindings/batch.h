@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "bindings/addresses.h"
+#include "bindings/array.h"
+#include "bindings/exports.h"
+#include "bindings/interpreter.h"
+#include "kvtier/buffers.h"
+
+namespace kvtier::python {
+
+enum class Access : uint8_t { kRead, kWrite };
+
+/// The `buffers` of a call as a BufferList, with a hold on all the memory that it names.
+/// Make and destroy it with the GIL held.
+class Batch {
+ public:
+  /// `offsets` is that of get_ranges(), or null for whole blocks.
+  Batch(nb::handle buffers, size_t keys, Access access, nb::handle offsets = {});
+
+  [[nodiscard]] BufferList& list() { return list_; }
+
+ private:
+  class Placement;
+
+  void AddAddresses(const Addresses& addresses, nb::handle offsets);
+  void AddObjects(const nb::tuple& blocks, nb::handle offsets);
+  void AddBlock(nb::handle block, nb::handle offsets);
+  void AddPiece(nb::handle piece, Placement& placement);
+  void AddStrided(const Array& array, Array::Runs runs, uint64_t offset);
+  void ExpectMemory(MemoryKind kind);
+
+  Access access_;
+  Exports exports_;
+  BufferList list_;
+  bool memory_known_ = false;
+};
+
+}  // namespace kvtier::python

@@ -1,0 +1,151 @@
+#include "bindings/dlpack.h"
+
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+
+namespace kvtier::python {
+
+// The two layouts below are fixed by DLPack 1.x. Debian 12's header is older than both.
+
+/// DLManagedTensorVersioned.
+struct TensorImporter::Versioned {
+  uint32_t major;
+  uint32_t minor;
+  void* context;
+  void (*deleter)(Versioned*);
+  uint64_t flags;
+  nb::dlpack::dltensor tensor;
+};
+
+/// The start of DLPackExchangeAPI, which exports a tensor without running any Python code.
+struct TensorImporter::Exchange {
+  uint32_t major;
+  uint32_t minor;
+  const void* older;
+  const void* allocator;
+  int (*export_tensor)(void* object, Versioned** out);
+};
+
+namespace {
+
+using nb::dlpack::dtype_code;
+using namespace nb::literals;
+
+constexpr uint32_t kMajorVersion = 1;
+constexpr uint64_t kReadOnlyFlag = 1;
+constexpr uint64_t kCopiedFlag = 2;
+
+MemoryKind KindOf(nb::dlpack::device device) {
+  const bool host = device.device_type == nb::device::cpu::value ||
+                    device.device_type == nb::device::cuda_host::value ||
+                    device.device_type == nb::device::rocm_host::value;
+  return host ? MemoryKind::kHost : MemoryKind::kGpu;
+}
+
+ItemKind KindOf(nb::dlpack::dtype type) {
+  if (type.lanes != 1) return ItemKind::kOther;
+  if (dtype_code{type.code} == dtype_code::Int) return ItemKind::kSigned;
+  return dtype_code{type.code} == dtype_code::UInt ? ItemKind::kUnsigned : ItemKind::kOther;
+}
+
+/// torch conjugates and negates lazily, with a bit that DLPack drops, so the memory of such a
+/// tensor is not its value. Only complex tensors and their strided `imag` views carry the bits.
+void RefuseLazySigns(nb::handle object, const Array& array, nb::dlpack::dtype type) {
+  const bool suspect = dtype_code{type.code} == dtype_code::Complex ||
+                       std::cmp_equal(array.FindRuns().run_bytes, array.item_bytes);
+  if (!suspect) return;
+  for (const char* query : {"is_conj", "is_neg"}) {
+    if (nb::hasattr(object, query) && object.attr(query)().is(Py_True)) {
+      Raise(PyExc_ValueError, "the tensor is a lazy view ({}() is true); pass a clone()", query);
+    }
+  }
+}
+
+Array Describe(const nb::dlpack::dltensor& tensor, nb::handle object) {
+  const int item_bits = tensor.dtype.bits * tensor.dtype.lanes;
+  if (item_bits % 8 != 0) {
+    Raise(PyExc_TypeError, "items of {} bits are not whole bytes; view them as uint8", item_bits);
+  }
+  const Array array{.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+                    .item_bytes = item_bits / 8,
+                    .shape = {tensor.shape, static_cast<size_t>(tensor.ndim)},
+                    .strides = tensor.strides,
+                    .stride_unit_bytes = item_bits / 8,
+                    .item_kind = KindOf(tensor.dtype),
+                    .memory = KindOf(tensor.device)};
+  if (tensor.data == nullptr && array.SizeBytes() > 0) {
+    Raise(PyExc_ValueError, "this {} has no memory of its own", TypeName(object));
+  }
+  RefuseLazySigns(object, array, tensor.dtype);
+  return array;
+}
+
+nb::object RequestCapsule(nb::handle object) {
+  // torch exports nothing that autograd tracks, but a detached tensor is the same memory.
+  const bool tracked = nb::getattr(object, "requires_grad", Py_False).is(Py_True);
+  const nb::object source = tracked ? object.attr("detach")() : nb::borrow(object);
+  try {
+    return source.attr("__dlpack__")("max_version"_a = nb::make_tuple(kMajorVersion, 0));
+  } catch (const nb::python_error& error) {
+    // The protocol's way to tell a producer from before 1.0.
+    if (!error.matches(PyExc_TypeError)) throw;
+  }
+  return source.attr("__dlpack__")();
+}
+
+}  // namespace
+
+void TensorImporter::Deleter::operator()(Versioned* tensor) const {
+  if (tensor->deleter != nullptr) tensor->deleter(tensor);
+}
+
+std::optional<Array> TensorImporter::Import(nb::handle object) {
+  if (const Exchange* exchange = FindExchange(object.type())) {
+    Versioned* exported = nullptr;
+    if (exchange->export_tensor(object.ptr(), &exported) != 0) throw nb::python_error();
+    tensors_.push_back(std::unique_ptr<Versioned, Deleter>(exported));
+    return DescribeVersioned(*exported, object);
+  }
+  if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
+  return ImportCapsule(object);
+}
+
+const TensorImporter::Exchange* TensorImporter::FindExchange(nb::handle type) {
+  if (type.is(last_type_)) return last_exchange_;
+  last_type_ = nb::borrow(type);
+  last_exchange_ = nullptr;
+  constexpr const char* kName = "dlpack_exchange_api";
+  const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
+  if (PyCapsule_IsValid(capsule.ptr(), kName)) {
+    const auto* exchange = static_cast<const Exchange*>(PyCapsule_GetPointer(capsule.ptr(), kName));
+    if (exchange->major == kMajorVersion) last_exchange_ = exchange;
+  }
+  return last_exchange_;
+}
+
+Array TensorImporter::ImportCapsule(nb::handle object) {
+  // The capsule is never marked as used, so it frees the tensor itself.
+  PyObject* capsule = capsules_.emplace_back(RequestCapsule(object)).ptr();
+  constexpr const char* kName = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule, kName)) {
+    return DescribeVersioned(*static_cast<Versioned*>(PyCapsule_GetPointer(capsule, kName)),
+                             object);
+  }
+  // The unversioned struct starts with its tensor.
+  const void* tensor = PyCapsule_GetPointer(capsule, "dltensor");
+  if (tensor == nullptr) throw nb::python_error();
+  return Describe(*static_cast<const nb::dlpack::dltensor*>(tensor), object);
+}
+
+Array TensorImporter::DescribeVersioned(const Versioned& tensor, nb::handle object) {
+  if (tensor.major != kMajorVersion) {
+    Raise(PyExc_TypeError, "DLPack version {} is not supported", tensor.major);
+  }
+  Array array = Describe(tensor.tensor, object);
+  // What a get wrote into a copy would never reach the caller.
+  array.read_only = (tensor.flags & (kReadOnlyFlag | kCopiedFlag)) != 0;
+  return array;
+}
+
+}  // namespace kvtier::python
