@@ -40,6 +40,13 @@ std::string Quote(std::string_view text) {
                      text.size() > kMaxQuotedBytes ? "..." : "");
 }
 
+// Not fmt::join, in which GCC 12 sees a false buffer overflow at -O3.
+std::string Join(std::span<const std::string_view> words) {
+  std::string list;
+  for (const std::string_view word : words) list.append(list.empty() ? "" : ", ").append(word);
+  return list;
+}
+
 std::string Suggest(std::string_view word, std::span<const std::string_view> choices) {
   const auto distance = [word](std::string_view choice) {
     return EditDistanceIgnoringCase(word, choice);
@@ -48,7 +55,7 @@ std::string Suggest(std::string_view word, std::span<const std::string_view> cho
   // Two edits cover a swapped pair of letters; a third of a long key covers a dropped unit.
   const size_t allowed = std::max<size_t>(2, (nearest.size() + 1) / 3);
   if (distance(nearest) <= allowed) return fmt::format("did you mean {}?", Quote(nearest));
-  return fmt::format("the choices are {}", fmt::join(choices, ", "));
+  return fmt::format("the choices are {}", Join(choices));
 }
 
 }  // namespace kvtier::config

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <span>
 #include <stdexcept>
@@ -36,6 +36,9 @@ class Problem : public std::runtime_error {
 
 /// `text` in quotes, with anything unprintable escaped, and cut short if it is very long.
 std::string Quote(std::string_view text);
+
+/// "a, b, c".
+std::string Join(std::span<const std::string_view> words);
 
 /// `did you mean "x"?` if `word` is a slip away from one of `choices`, and otherwise their list.
 std::string Suggest(std::string_view word, std::span<const std::string_view> choices);

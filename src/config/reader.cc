@@ -22,7 +22,7 @@ constexpr uint64_t kDefaultFallbackBytes = 50 * kGiB;
 TierType ReadTierType(const Value& type) {
   if (std::ranges::count(kAbsentTierTypes, type.node().text) > 0) {
     throw Problem(type.place(), "this release does not have the tier type {}; it has {}",
-                  Quote(type.node().text), fmt::join(kTierTypes, ", "));
+                  Quote(type.node().text), Join(kTierTypes));
   }
   return static_cast<TierType>(type.Choice(kTierTypes));
 }
@@ -125,7 +125,7 @@ class Reader {
     const std::optional<Value> type = section.Find("type");
     if (!type) {
       section.CheckKeys(kAnyTier, title);  // It may only be misspelled.
-      throw Problem(item.place(), "{} needs a type: one of {}", title, fmt::join(kTierTypes, ", "));
+      throw Problem(item.place(), "{} needs a type: one of {}", title, Join(kTierTypes));
     }
     tier.type = ReadTierType(*type);
     const bool is_memory = tier.type == TierType::kMemory;

@@ -68,7 +68,7 @@ double Value::Number(const NumberRule& rule) const {
 }
 
 size_t Value::Choice(std::span<const std::string_view> choices) const {
-  const std::string& text = Text(fmt::format("one of {}", fmt::join(choices, ", ")));
+  const std::string& text = Text(fmt::format("one of {}", Join(choices)));
   const auto found = std::ranges::find(choices, text);
   if (found == choices.end()) {
     throw Problem(place_, "unknown {} {} ({})", name_, Quote(text), Suggest(text, choices));
