@@ -5,16 +5,21 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import NoReturn
 
 from kvtier import _native
 
 
 def main() -> int:
     args = sys.argv[1:]
-    if _benchmarks_python(args):
-        from kvtier import _bench_driver
+    if not _benchmarks_python(args):
+        _run_program(args)
+    from kvtier import _bench_driver
 
-        return _bench_driver.main(args[1:])
+    return _bench_driver.main(args[1:])
+
+
+def _run_program(args: list[str]) -> NoReturn:
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     # In an editable install, built files are beside the native module and not beside this one.

@@ -85,7 +85,7 @@ Addresses::Addresses(nb::handle addresses, nb::handle sizes, nb::handle counts) 
 }
 
 void BindAddresses(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   nb::class_<Addresses>(module, "Addresses", nb::is_final(),
                         "Buffers given as integer arrays of addresses and sizes. The caller keeps "
                         "the memory valid.")

@@ -30,7 +30,7 @@ struct TensorImporter::Exchange {
 namespace {
 
 using nb::dlpack::dtype_code;
-using namespace nb::literals;
+using nb::literals::operator""_a;
 
 constexpr uint32_t kMajorVersion = 1;
 constexpr uint64_t kReadOnlyFlag = 1;

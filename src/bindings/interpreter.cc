@@ -61,7 +61,8 @@ GilRelease::~GilRelease() {
 }
 
 nb::str Text(std::string_view text) {
-  return Own<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
+  const auto size = static_cast<Py_ssize_t>(text.size());
+  return Own<nb::str>(PyUnicode_DecodeUTF8(std::data(text), size, "backslashreplace"));
 }
 
 nb::tuple Snapshot(nb::handle items, std::string_view name) {

@@ -52,7 +52,7 @@ class GilRelease {
 
 /// Runs a call into the core without the GIL, and gives its value or raises its error.
 template <typename Call>
-auto CallCore(Call call) {
+auto CallCore(const Call& call) {
   const GilRelease release;
   auto result = call();
   if (!result) throw Failure(result.error());

@@ -25,7 +25,7 @@ class PythonStore {
   /// Runs `submit` without the GIL, and keeps `batch`, which may be null, until its request is
   /// handed back.
   template <typename Call>
-  Ticket Submit(std::unique_ptr<Batch> batch, Call submit) {
+  Ticket Submit(std::unique_ptr<Batch> batch, const Call& submit) {
     const Ticket ticket = CallCore(submit);
     Meet(ticket, std::move(batch));
     return ticket;

@@ -23,7 +23,7 @@ nb::list Reader::GetRanges(nb::handle buffers, nb::handle offsets) {
 }
 
 void BindReader(nb::module_& module) {
-  using namespace nb::literals;
+  using nb::literals::operator""_a;
   nb::class_<Reader>(module, "Reader", nb::is_final(), "Reads a list of blocks in several calls.")
       .def("get_ranges", &Reader::GetRanges, "buffers"_a, "offsets"_a,
            "As Store.get_ranges(). A block that was stored anew since its first hit is a MISS.");

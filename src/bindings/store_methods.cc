@@ -15,7 +15,7 @@
 namespace kvtier::python {
 namespace {
 
-using namespace nb::literals;
+using nb::literals::operator""_a;
 
 /// Calls a method of Store whose only argument is the keys.
 template <auto kMethod>

@@ -1,0 +1,94 @@
+# Every target does its own set-up: Debian packages, a virtualenv in .venv, and a build in build/.
+
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+DIST ?= dist
+
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CMAKE_GENERATOR := Ninja
+
+PACKAGES := ccache g++ git pkgconf python3-dev python3-venv \
+  libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
+  liburing-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev \
+  fio libgmock-dev libgtest-dev librapidcheck-dev
+
+CXX_FILES = $(shell find include src tests -name '*.h' -o -name '*.cc')
+TIDY_FILES = $(filter %.cc,$(CXX_FILES))
+PIP := .venv/bin/python -m pip
+CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+
+.PHONY: help build demo bench test test-cpp test-python test-packaging test-sanitizers lint format \
+  wheel clean packages
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
+
+packages:
+	@scripts/apt-install $(PACKAGES)
+
+.venv/pyvenv.cfg: | packages
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: scripts/requirements-%.txt | .venv/pyvenv.cfg
+	$(PIP) install --quiet --requirement $<
+	@touch $@
+
+build: .venv/tools.installed ## Build, and install into .venv as an editable package
+	$(PIP) install --no-build-isolation --no-deps --editable . \
+	  --config-settings=build-dir=build/dev --config-settings=cmake.define.KVTIER_BUILD_TESTS=ON
+
+demo: .venv/models.installed build ## Store a real model's KV cache, and restore it in a new process
+	.venv/bin/python examples/demo.py
+
+bench: build ## Measure this machine; ARGS go to `kvtier bench`
+	.venv/bin/kvtier bench $(ARGS)
+
+test: test-cpp test-python ## Run the C++ and Python tests
+
+test-cpp: build
+	.venv/bin/cmake --build build/dev --target kvtier_tests
+	$(CTEST) --test-dir build/dev
+
+test-python: .venv/models.installed build
+	.venv/bin/python -m pytest tests/python
+
+test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
+	.venv/bin/python -m pytest tests/packaging
+
+comma := ,
+# $(call sanitize,FOLDER,SANITIZERS)
+define sanitize
+	.venv/bin/cmake -S . -B $(1) -DKVTIER_BUILD_TESTS=ON -DKVTIER_SANITIZE=$(2) \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-Og -g1'
+	.venv/bin/cmake --build $(1) --target kvtier_tests
+	$(CTEST) --test-dir $(1)
+endef
+
+test-sanitizers: .venv/tools.installed ## Run the C++ tests under ASan with UBSan, then TSan
+	$(call sanitize,build/asan,address$(comma)undefined)
+	$(call sanitize,build/tsan,thread)
+
+lint: .venv/models.installed build ## Check formatting, types and static analysis
+	@.venv/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	.venv/bin/ruff format --check
+	.venv/bin/ruff check
+	.venv/bin/mypy
+	@scripts/tidy build/dev $(TIDY_FILES)
+
+format: .venv/tools.installed ## Format all code in place
+	@.venv/bin/clang-format -i $(CXX_FILES)
+	.venv/bin/ruff check --select I --fix
+	.venv/bin/ruff format
+
+wheel: .venv/tools.installed ## Build a wheel in dist/ that bundles the libraries it needs
+	rm -rf build/unbundled
+	$(PIP) wheel --no-build-isolation --no-deps --wheel-dir build/unbundled . \
+	  --config-settings=build-dir=build/wheel
+	.venv/bin/auditwheel repair --wheel-dir $(DIST) build/unbundled/*.whl
+
+clean: ## Remove build/ and dist/
+	rm -rf build dist

@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+from support import config, disk_tier, memory_tier
+
+import kvtier
+
+hypothesis.settings.register_profile("kvtier", deadline=None, database=None, derandomize=True)
+hypothesis.settings.load_profile("kvtier")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_defaults(tmp_path_factory):
+    """Keeps every test, and every process that it starts, from the user's own config and cache."""
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
+    with pytest.MonkeyPatch.context() as patch:
+        # Downloaded models stay where they are.
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("KVTIER_CONFIG", raising=False)
+        yield
+
+
+@pytest.fixture
+def store():
+    """A store in memory alone."""
+    with kvtier.open(config(memory_tier())) as opened:
+        yield opened
+
+
+@pytest.fixture(params=["memory", "disk", "both"])
+def any_store(request, tmp_path):
+    """A store on each stack of tiers."""
+    memory, disk = memory_tier(), disk_tier(tmp_path)
+    tiers = {"memory": [memory], "disk": [disk], "both": [memory, disk]}[request.param]
+    with kvtier.open(config(*tiers)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def persistent(tmp_path):
+    """The config of memory over disk."""
+    return config(memory_tier(), disk_tier(tmp_path / "disk"))
