@@ -29,3 +29,8 @@ if(KVTIER_BUILD_CLI)
   add_dependencies(kvtier_python kvtier_cli)
   install(TARGETS kvtier_cli RUNTIME DESTINATION kvtier/bin COMPONENT python EXCLUDE_FROM_ALL)
 endif()
+
+# nanobind's own sources are compiled here, and their warnings are not ours to fix.
+get_directory_property(nanobind_runtime BUILDSYSTEM_TARGETS)
+list(FILTER nanobind_runtime INCLUDE REGEX "^nanobind")
+target_compile_options(${nanobind_runtime} PRIVATE -w)
