@@ -25,6 +25,11 @@ inline tl::unexpected<Error> FailErrno(std::string_view action, std::string_view
   return Fail(ErrorCode::kIo, "cannot {} {}: {}", action, object, ErrnoText(error));
 }
 
+/// What the blocks of a call get when a step that they all depend on fails.
+inline Status StatusFor(const Error& error) {
+  return error.code == ErrorCode::kTimeout ? Status::kTimeout : Status::kIoError;
+}
+
 }  // namespace kvtier
 
 /// Returns from the calling function if `result` holds an error.

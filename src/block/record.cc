@@ -97,7 +97,7 @@ RecordHeader::RecordHeader(const BlockInfo& block, Digest parent) {
   size_ = fixed.header_bytes;
   bytes_ = std::make_unique_for_overwrite<std::byte[]>(size_);
   const uint64_t chunks = ChunkCount(block.size);
-  std::byte* at = Emit(bytes_.get(), fixed) + chunks * sizeof(uint64_t);
+  std::byte* at = std::fill_n(Emit(bytes_.get(), fixed), chunks * sizeof(uint64_t), std::byte{0});
   for (uint64_t chunk = 0; chunk < chunks; ++chunk) {
     at = Emit(at, static_cast<uint32_t>(ChunkRange(chunk, block.size).size()));
   }

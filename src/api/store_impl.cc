@@ -1,0 +1,37 @@
+#include "api/store_impl.h"
+
+#include <future>
+
+#include "base/thread.h"
+
+namespace kvtier {
+
+Result<> Store::Impl::Close() {
+  if (inherited()) return {};
+  const std::scoped_lock once(close_mutex_);
+  if (closing_.exchange(true)) return {};
+  requests_->Interrupt();
+  prefetcher_->Stop();
+  const std::scoped_lock no_calls(calls_);
+  requests_ = nullptr;
+  return CatchAll([&] {
+    Result<> flushed = session_->Flush();
+    // What is left touches none of the caller's memory, but its threads may be stuck on a drive.
+    // So another thread takes it apart, and is waited for only so long.
+    const bool stuck = !flushed && flushed.error().code == ErrorCode::kTimeout;
+    const Deadline deadline = stuck ? Now() : session_->FlushDeadline(0);
+    const auto done = std::make_shared<std::promise<void>>();
+    const std::future<void> finished = done->get_future();
+    std::jthread closer = StartThread(
+        "kvtier-close",
+        [done, session = std::move(session_), prefetcher = std::move(prefetcher_)]() mutable {
+          prefetcher = nullptr;
+          session = nullptr;
+          done->set_value();
+        });
+    if (finished.wait_until(deadline) != std::future_status::ready) closer.detach();
+    return flushed;
+  });
+}
+
+}  // namespace kvtier

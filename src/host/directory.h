@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+
+#include "base/descriptor.h"
+#include "kvtier/status.h"
+
+namespace kvtier {
+
+/// By scope id. A scope that was never cleared is not listed, and has generation 0.
+using Generations = std::map<uint64_t, uint64_t>;
+
+/// Raises each generation in `into` to that in `from`.
+void Merge(Generations& into, const Generations& from);
+
+/// The private folder that one drive's files are in, locked for this object's lifetime.
+class Directory {
+ public:
+  /// The folder for a tier's path. The path itself may hold other things, and keeps its mode.
+  static std::filesystem::path FolderFor(const std::filesystem::path& path);
+  /// Whether a folder holds a store in a format that this release may write to.
+  static bool HoldsStore(const std::filesystem::path& folder);
+
+  /// Creates the folder if need be. Refuses, untouched, one that a newer release wrote.
+  static Result<Directory> Open(const std::filesystem::path& path);
+
+  Directory(Directory&&) = default;
+  Directory& operator=(Directory&&) = delete;
+  ~Directory();
+
+  [[nodiscard]] const std::filesystem::path& folder() const { return folder_; }
+  [[nodiscard]] std::filesystem::path blocks_file() const { return folder_ / "blocks"; }
+  [[nodiscard]] std::filesystem::path manifest_file() const { return folder_ / "manifest.sqlite3"; }
+
+  /// As they were last read or saved.
+  [[nodiscard]] const Generations& generations() const { return generations_; }
+  Result<> Save(const Generations& generations);
+
+ private:
+  Directory(std::filesystem::path folder, Descriptor lock)
+      : folder_(std::move(folder)), lock_(std::move(lock)) {}
+  Result<> Load();
+
+  std::filesystem::path folder_;
+  Descriptor lock_;
+  Generations generations_;
+};
+
+}  // namespace kvtier

@@ -1,0 +1,97 @@
+#include "host/directory_set.h"
+
+#include <algorithm>
+#include <future>
+#include <memory>
+#include <utility>
+
+#include "base/error.h"
+#include "host/missed_removals.h"
+
+namespace kvtier {
+namespace {
+
+constexpr size_t kMaxWaiting = 256;
+
+}  // namespace
+
+Result<> DirectorySet::Reconcile(const Generations& missed) {
+  generations_ = missed;
+  for (const Directory& directory : open_) Merge(generations_, directory.generations());
+  return SaveEverywhere();
+}
+
+uint64_t DirectorySet::Generation(uint64_t scope_id) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = generations_.find(scope_id);
+  return found == generations_.end() ? 0 : found->second;
+}
+
+uint64_t DirectorySet::Raise(uint64_t scope_id) {
+  const std::scoped_lock lock(mutex_);
+  uint64_t& generation = generations_[scope_id];
+  // The time makes it higher than any on a drive that is absent now.
+  return std::exchange(generation, std::max(generation + 1, WallNanoseconds()));
+}
+
+Result<> DirectorySet::Save(uint64_t scope_id, Deadline deadline) {
+  if (open_.empty() && absent_.empty()) return {};
+  return RunUntil(deadline, [this, scope_id] {
+    const Result<> saved = SaveEverywhere();
+    const Result<> noted = NoteForAbsent(ClearNote({scope_id, Generation(scope_id)}));
+    return saved ? noted : saved;
+  });
+}
+
+Result<> DirectorySet::NoteRemoved(ScopeStamp stamp, std::span<const Digest> digests,
+                                   Deadline deadline) {
+  if (absent_.empty() || digests.empty()) return {};
+  return RunUntil(deadline,
+                  [this, notes = RemoveNotes(stamp, digests)] { return NoteForAbsent(notes); });
+}
+
+Result<> DirectorySet::RunUntil(Deadline deadline, std::function<Result<>()> step) {
+  const auto task = std::make_shared<std::packaged_task<Result<>()>>(std::move(step));
+  std::future<Result<>> outcome = task->get_future();
+  const auto run = [this, task] {
+    (*task)();
+    --waiting_;
+  };
+  if (++waiting_ > kMaxWaiting || !writer_.Post(run)) {
+    --waiting_;
+    return Fail(ErrorCode::kIo, "too many removals are waiting for a drive");
+  }
+  if (outcome.wait_until(deadline) == std::future_status::ready) return outcome.get();
+  return Fail(ErrorCode::kTimeout, "a drive did not record the removal in time");
+}
+
+Result<> DirectorySet::SaveEverywhere() {
+  std::unique_lock lock(mutex_);
+  const Generations generations = generations_;
+  lock.unlock();
+  Result<> outcome;
+  for (Directory& directory : open_) {
+    if (directory.generations() == generations) continue;
+    if (auto saved = directory.Save(generations); !saved) outcome = saved;
+  }
+  return outcome;
+}
+
+Result<> DirectorySet::NoteForAbsent(const std::string& notes) {
+  Result<> outcome;
+  for (const std::filesystem::path& absent : absent_) {
+    // In the folder itself if it can be reached, since it may be opened without the others.
+    if (Directory::HoldsStore(absent) && AppendNotes(absent, absent, notes)) continue;
+    bool noted = false;
+    for (const Directory& keeper : open_) {
+      noted |= AppendNotes(keeper.folder(), absent, notes).has_value();
+    }
+    if (noted) continue;
+    outcome =
+        Fail(ErrorCode::kIo, "{} cannot be reached, and no other drive can keep a note for it",
+             absent.parent_path().native());
+  }
+  return outcome;
+}
+
+}  // namespace kvtier

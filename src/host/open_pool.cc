@@ -1,0 +1,252 @@
+#include "host/open_pool.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "device/memory_device.h"
+#include "host/directory_set.h"
+#include "host/missed_removals.h"
+#include "tier/extent_tier.h"
+#include "tier/inventory.h"
+
+namespace kvtier {
+namespace {
+
+constexpr uint32_t kMaxDefaultThreads = 8;
+constexpr auto kWorkerSpin = std::chrono::microseconds(50);
+/// A drive with less than this above its floor has no room worth opening it for.
+constexpr uint64_t kMinRoomBytes = 5 * kMiB;
+
+/// A tier of the config on its way to being opened.
+struct Draft {
+  TierConfig config;
+  Volumes volumes;
+  std::vector<std::filesystem::path> folders;
+  std::string problems;
+  MissedRemovals missed;
+};
+
+bool IsDisk(const TierConfig& tier) { return tier.type != TierType::kMemory; }
+
+class Opener {
+ public:
+  Opener(const Config& config, const Environment& environment)
+      : config_(config), environment_(environment) {}
+
+  Result<std::unique_ptr<Pool>> Open() {
+    for (const TierConfig& tier : config_.tiers) KVTIER_TRY(OpenVolumes(tier));
+    KVTIER_TRY(ConsiderFallback());
+    KVTIER_TRY(CheckEnoughOpened());
+    KVTIER_TRY(directories_->Reconcile(ReadMissedRemovals()));
+
+    const uint32_t threads = config_.copy_threads > 0
+                                 ? config_.copy_threads
+                                 : std::clamp(UsableCores(), 1U, kMaxDefaultThreads);
+    const auto workers = std::make_shared<WorkerPool>("kvtier-copy", threads, kWorkerSpin);
+    std::vector<TierSlot> slots;
+    slots.reserve(drafts_.size());
+    for (Draft& draft : drafts_) slots.push_back(MakeSlot(draft, workers));
+    auto pool = std::make_unique<Pool>(config_, slots, std::move(directories_));
+
+    const Deadline patience = Now() + Seconds(config_.recovery_wait_s);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (!slots[i].tier) continue;
+      slots[i].tier->AwaitRecovery(patience);
+      if (auto applied = Apply(drafts_[i].missed, slots[i].tier, *pool); !applied) {
+        slots.clear();  // The pool must be the last to hold its tiers.
+        return tl::unexpected(applied.error());
+      }
+    }
+    return pool;
+  }
+
+ private:
+  [[nodiscard]] bool Opened(bool (*is_kind)(const TierConfig&)) const {
+    return std::ranges::any_of(drafts_, [&](const Draft& draft) {
+      return !draft.volumes.empty() && is_kind(draft.config);
+    });
+  }
+
+  Result<> OpenVolumes(const TierConfig& tier) {
+    Draft& draft = drafts_.emplace_back(Draft{tier});
+    if (!tier.enabled) {
+      Warn("tier \"{}\" is listed but not enabled; add \"enabled: true\" to use it", tier.name);
+      return {};
+    }
+    const auto note = [&](const Error& error) {
+      draft.problems += (draft.problems.empty() ? "" : "; ") + error.message;
+    };
+    if (!IsDisk(tier)) {
+      auto device = OpenMemoryDevice(Limits::For(tier).hard_bytes, tier);
+      if (device) {
+        AddVolume(draft, "memory", *std::move(device), nullptr);
+      } else if (device.error().code == ErrorCode::kConfig) {
+        return Fail(ErrorCode::kConfig, "tier \"{}\": {}", tier.name, device.error().message);
+      } else {
+        note(device.error());
+      }
+    }
+    for (const std::filesystem::path& path : tier.paths) {
+      if (const auto opened = OpenDrive(draft, path); !opened) {
+        note(opened.error());
+        absent_.push_back(Directory::FolderFor(path));
+      }
+    }
+    if (!draft.problems.empty()) {
+      Warn("tier \"{}\" {}: {}", tier.name, draft.volumes.empty() ? "is skipped" : "lacks a drive",
+           draft.problems);
+    }
+    return {};
+  }
+
+  Result<> OpenDrive(Draft& draft, const std::filesystem::path& path) {
+    auto directory = Directory::Open(path);
+    KVTIER_TRY(directory);
+    auto device = environment_.open_file(directory->blocks_file(), draft.config.direct_io);
+    KVTIER_TRY(device);
+    // A lone tier is kept in the hope of room, since the store could not open without it.
+    const bool alone = config_.tiers.size() == 1 && !config_.fallback_local;
+    struct stat file{};
+    if (const uint64_t free = (*device)->FreeBytes();
+        !alone && free < draft.config.min_free_bytes + kMinRoomBytes &&
+        stat(directory->blocks_file().c_str(), &file) == 0 && file.st_blocks == 0) {
+      return Fail(ErrorCode::kIo, "{} has {:.3g} GiB free, and min_free_gb keeps {:.3g} free",
+                  path.native(), static_cast<double>(free) / kGiB,
+                  static_cast<double>(draft.config.min_free_bytes) / kGiB);
+    }
+    auto manifest = Manifest::Open(directory->manifest_file());
+    KVTIER_TRY(manifest);
+    AddVolume(draft, path.native(), *std::move(device), *std::move(manifest));
+    draft.folders.push_back(directory->folder());
+    directories_->AddOpen(*std::move(directory));
+    return {};
+  }
+
+  void AddVolume(Draft& draft, const std::string& name, std::unique_ptr<Device> device,
+                 std::unique_ptr<Manifest> manifest) const {
+    draft.volumes.push_back(std::make_unique<Volume>(name, std::move(device), std::move(manifest),
+                                                     config_.circuit_breaker, environment_.clock));
+  }
+
+  Result<> ConsiderFallback() {
+    const auto enabled = [&](bool disk) {
+      return std::ranges::any_of(config_.tiers, [&](const TierConfig& tier) {
+        return tier.enabled && IsDisk(tier) == disk;
+      });
+    };
+    const auto& fallback = config_.fallback_local;
+    if (!fallback || !fallback->enabled || (enabled(false) && !enabled(true))) return {};
+    if (!Opened(IsDisk)) {
+      Warn("no disk tier is usable; falling back to {}", fallback->paths.front().native());
+      return OpenVolumes(*fallback);
+    }
+    for (const std::filesystem::path& path : fallback->paths) {
+      const std::filesystem::path folder = Directory::FolderFor(path);
+      if (Directory::HoldsStore(folder)) absent_.push_back(folder);
+    }
+    return {};
+  }
+
+  [[nodiscard]] Result<> CheckEnoughOpened() const {
+    const bool strict = config_.durability == Durability::kStrict;
+    if (Opened(IsDisk) || (!strict && Opened([](const TierConfig&) { return true; }))) return {};
+    std::string problems;
+    for (const Draft& draft : drafts_) {
+      if (draft.problems.empty()) continue;
+      problems += fmt::format("; tier \"{}\": {}", draft.config.name, draft.problems);
+    }
+    return Fail(ErrorCode::kUnavailable, "no {}tier can be used{}", strict ? "persistent " : "",
+                problems);
+  }
+
+  /// Also settles which folders are absent. Returns the clears that open ones missed.
+  Generations ReadMissedRemovals() {
+    std::vector<std::filesystem::path> keepers;
+    for (const Draft& draft : drafts_)
+      std::ranges::copy(draft.folders, std::back_inserter(keepers));
+    for (const std::filesystem::path& folder : absent_) {
+      const auto is_it = [&](const std::filesystem::path& other) {
+        std::error_code error;
+        return other == folder || equivalent(other, folder, error);
+      };
+      if (std::ranges::any_of(keepers, is_it)) continue;
+      keepers.push_back(folder);
+      directories_->AddAbsent(folder);
+    }
+    Generations cleared;
+    for (Draft& draft : drafts_) {
+      for (const std::filesystem::path& folder : draft.folders) {
+        for (const std::filesystem::path& keeper : keepers) ReadNotes(keeper, folder, draft.missed);
+      }
+      Merge(cleared, draft.missed.cleared);
+    }
+    return cleared;
+  }
+
+  TierSlot MakeSlot(Draft& draft, const std::shared_ptr<WorkerPool>& workers) {
+    const TierConfig& tier = draft.config;
+    TierSlot slot{.notice = {.name = tier.name,
+                             .type = tier.type,
+                             .reason = draft.problems,
+                             .capacity_bytes = tier.capacity_bytes.value_or(0)}};
+    if (draft.volumes.empty()) {
+      slot.notice.state = tier.enabled ? "skipped" : "disabled";
+      return slot;
+    }
+    if (!draft.problems.empty()) slot.notice.state = "degraded";
+    if (!memory_in_front_) memory_in_front_ = !IsDisk(tier);
+    slot.tier = MakeExtentTier({.config = tier,
+                                .volumes = std::move(draft.volumes),
+                                .policy = MakePrefixAwareLru(),
+                                .workers = workers,
+                                .page_cache = tier.page_cache && !*memory_in_front_,
+                                .stall = Seconds(config_.timeouts.call_s),
+                                .is_current = [log = directories_.get()](ScopeStamp stamp) {
+                                  return log->Generation(stamp.id) == stamp.generation;
+                                }});
+    return slot;
+  }
+
+  /// Removes from a tier what it missed, before anyone can read it.
+  Result<> Apply(const MissedRemovals& missed, const std::shared_ptr<Tier>& tier,
+                 Pool& pool) const {
+    if (!missed.removed.empty()) {
+      const Deadline deadline = Now() + Seconds(config_.timeouts.flush_s);
+      if (!tier->AwaitRecovery(deadline)) {
+        return Fail(ErrorCode::kTimeout, "a manifest with removals to apply did not load in time");
+      }
+      std::vector<Digest> digests;
+      digests.reserve(missed.removed.size());
+      for (const auto& [id, plain] : missed.removed) {
+        digests.push_back(plain ^ ScopeStamp{id, pool.log().Generation(id)}.Salt());
+      }
+      std::vector<uint8_t> found(digests.size());
+      KVTIER_TRY(pool.stack().Remove({&tier, 1}, digests, found, deadline));
+      KVTIER_TRY(tier->Sync(deadline));
+    }
+    DiscardNotes(missed);
+    return {};
+  }
+
+  const Config& config_;
+  const Environment& environment_;
+  std::unique_ptr<DirectorySet> directories_ = std::make_unique<DirectorySet>();
+  std::vector<Draft> drafts_;
+  std::vector<std::filesystem::path> absent_;
+  std::optional<bool> memory_in_front_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Pool>> OpenPool(const Config& config, const Environment& environment) {
+  return Opener(config, environment).Open();
+}
+
+}  // namespace kvtier

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include "base/clock.h"
+#include "device/file_device.h"
+#include "kvtier/config.h"
+#include "pool/pool.h"
+
+namespace kvtier {
+
+/// What a pool takes from the world outside, so that tests can break it.
+struct Environment {
+  std::function<Result<std::unique_ptr<Device>>(const std::filesystem::path&, bool direct_io)>
+      open_file = OpenFileDevice;
+  Clock clock = Now;
+};
+
+/// Opens the tiers of a valid config. Those that cannot be used are logged and skipped, and the
+/// fallback stands in if no disk is left.
+Result<std::unique_ptr<Pool>> OpenPool(const Config& config, const Environment& environment = {});
+
+}  // namespace kvtier

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/clock.h"
+#include "block/identity.h"
+#include "kvtier/status.h"
+
+namespace kvtier {
+
+/// Remembers removals where no manifest can lose them. Thread-safe.
+class RemovalLog {
+ public:
+  RemovalLog() = default;
+  RemovalLog(const RemovalLog&) = delete;
+  RemovalLog& operator=(const RemovalLog&) = delete;
+  virtual ~RemovalLog() = default;
+
+  [[nodiscard]] virtual uint64_t Generation(uint64_t scope_id) = 0;
+  /// Raises a generation in memory, and returns the one before.
+  virtual uint64_t Raise(uint64_t scope_id) = 0;
+  /// Makes a raise durable.
+  virtual Result<> Save(uint64_t scope_id, Deadline deadline) = 0;
+  /// Keeps removals for the drives that are not open, until they are.
+  virtual Result<> NoteRemoved(ScopeStamp stamp, std::span<const Digest> digests,
+                               Deadline deadline) = 0;
+};
+
+}  // namespace kvtier

@@ -1,0 +1,242 @@
+#include "pool/session.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace kvtier {
+namespace {
+
+constexpr size_t kKeysPerProbe = 128;
+
+std::atomic<uint64_t> next_session_id = 1;
+
+/// Calls `visit` with the index of the first of some keys, and whether each is present, until it
+/// returns false.
+template <typename Visit>
+void ProbeAll(const Stack& stack, const Scope& scope, Keys keys, Probe probe, Visit visit) {
+  std::array<Digest, kKeysPerProbe> digests;
+  for (size_t first = 0; first < keys.size(); first += kKeysPerProbe) {
+    const size_t count = std::min(kKeysPerProbe, keys.size() - first);
+    std::array<uint8_t, kKeysPerProbe> found{};
+    scope.DigestAll(keys.subspan(first, count), digests);
+    stack.Find({digests.data(), count}, {found.data(), count}, probe);
+    if (!visit(first, std::span(found).first(count))) return;
+  }
+}
+
+uint64_t BytesOf(Pieces pieces) { return BytesIn(pieces, {0, UINT64_MAX}); }
+
+}  // namespace
+
+Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string name_space)
+    : pool_(std::move(pool)),
+      id_(next_session_id++),
+      scope_(std::make_shared<Scope>(std::move(tenant), std::move(name_space), 0)),
+      losses_reported_(Losses()) {}
+
+std::shared_ptr<const Scope> Session::CurrentScope() {
+  const std::scoped_lock lock(mutex_);
+  if (const uint64_t clears = pool_->clears(); clears != clears_seen_) {
+    scope_ = std::make_shared<Scope>(scope_->tenant(), scope_->name_space(),
+                                     pool_->log().Generation(scope_->stamp().id));
+    clears_seen_ = clears;
+  }
+  return scope_;
+}
+
+Deadline Session::DeadlineFor(uint64_t bytes) const {
+  return kvtier::DeadlineFor(pool_->timeouts().call_s, pool_->timeouts(), bytes);
+}
+
+Deadline Session::FlushDeadline(uint64_t bytes) const {
+  return kvtier::DeadlineFor(pool_->timeouts().flush_s, pool_->timeouts(), bytes);
+}
+
+uint64_t Session::CostOf(const BufferList& buffers) {
+  uint64_t bytes = buffers.size() * CostOf(0);
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    for (const Piece& piece : buffers[i]) bytes += piece.size;
+  }
+  return bytes;
+}
+
+size_t Session::Lookup(Keys keys) {
+  size_t run = 0;
+  ProbeAll(pool_->stack(), *CurrentScope(), keys, Probe::kUse, [&](size_t first, auto found) {
+    run = first + static_cast<size_t>(std::ranges::find(found, 0) - found.begin());
+    return run == first + found.size();
+  });
+  pool_->CountLookup(keys.size(), run);
+  return run;
+}
+
+Statuses Session::Find(Keys keys, Probe probe) {
+  Statuses statuses(keys.size());
+  ProbeAll(pool_->stack(), *CurrentScope(), keys, probe, [&](size_t first, auto found) {
+    for (const uint8_t present : found) {
+      statuses[first++] = present != 0 ? Status::kOk : Status::kMiss;
+    }
+    return true;
+  });
+  return statuses;
+}
+
+std::vector<Wanted> WantAll(const Scope& scope, Keys keys) {
+  std::vector<Wanted> blocks;
+  blocks.reserve(keys.size());
+  std::vector<Digest> digests(keys.size());
+  scope.DigestAll(keys, digests);
+  for (size_t i = 0; i < keys.size(); ++i) blocks.push_back({keys[i], digests[i]});
+  return blocks;
+}
+
+Statuses Session::Get(Keys keys, const BufferList& buffers, ReadMode mode,
+                      std::span<uint64_t> write_ids, Deadline deadline) {
+  const auto scope = CurrentScope();
+  Statuses statuses(keys.size(), Status::kTimeout);
+  const auto size_of = [&](size_t i) { return BytesOf(buffers[i]); };
+  ForEachWindow(keys.size(), kWindowBytes, size_of, [&](size_t first, size_t count) {
+    if (Now() >= deadline) return;
+    std::vector<Wanted> blocks = WantAll(*scope, keys.subspan(first, count));
+    for (size_t i = 0; i < count; ++i) {
+      blocks[i].into = buffers[first + i];
+      if (!write_ids.empty()) blocks[i].write_id = write_ids[first + i];
+    }
+    pool_->reader().Read(*scope, blocks, mode, deadline);
+    for (size_t i = 0; i < count; ++i) {
+      statuses[first + i] = blocks[i].status;
+      if (!write_ids.empty()) write_ids[first + i] = blocks[i].write_id;
+    }
+  });
+  pool_->CountReads(statuses);
+  return statuses;
+}
+
+void Session::Warm(Keys keys) {
+  if (!pool_->stack().front()) return;
+  const auto scope = CurrentScope();
+  std::vector<Wanted> blocks = WantAll(*scope, keys);
+  pool_->reader().Read(*scope, blocks, ReadMode::kWarm, FlushDeadline(0));
+}
+
+std::vector<WriteOp> Session::NewWrites(const Scope& scope, Keys keys, size_t first,
+                                        std::span<const uint64_t> sizes, const Lineage& lineage) {
+  std::vector<Digest> digests(sizes.size());
+  scope.DigestAll(keys.subspan(first, sizes.size()), digests);
+  const auto before = first > 0 ? std::optional(keys[first - 1]) : lineage.parent;
+  Digest parent = lineage.chain && before ? scope.DigestOf(*before) : Digest();
+  const uint64_t write_id = pool_->writer().NewWriteIds(sizes.size());
+  std::vector<WriteOp> ops(sizes.size());
+  for (size_t i = 0; i < ops.size(); ++i) {
+    Writer::Describe(ops[i], {&scope, keys[first + i], sizes[i], write_id + i}, digests[i], parent);
+    if (lineage.chain) parent = digests[i];
+  }
+  return ops;
+}
+
+Statuses Session::Put(Keys keys, const BufferList& buffers, const Lineage& lineage,
+                      Deadline deadline) {
+  const auto scope = CurrentScope();
+  Writer& writer = pool_->writer();
+  Statuses statuses(keys.size());
+  const auto size_of = [&](size_t i) { return EndOf(buffers[i]); };
+  ForEachWindow(keys.size(), writer.window_bytes(), size_of, [&](size_t first, size_t count) {
+    std::vector<uint64_t> sizes(count);
+    for (size_t i = 0; i < count; ++i) sizes[i] = size_of(first + i);
+    std::vector<WriteOp> ops = NewWrites(*scope, keys, first, sizes, lineage);
+    for (size_t i = 0; i < count; ++i) ops[i].from = buffers[first + i];
+    writer.Put(ops, std::span(statuses).subspan(first, count), deadline);
+  });
+  writer.Finish(statuses, deadline);
+  pool_->CountWrites(statuses);
+  return statuses;
+}
+
+Result<> Session::AwaitRecovery(Deadline deadline) {
+  for (Tier* tier : pool_->stack().persistent()) {
+    if (!tier->AwaitRecovery(deadline)) {
+      return Fail(ErrorCode::kTimeout, "a manifest is still loading");
+    }
+  }
+  return {};
+}
+
+Statuses Session::Remove(Keys keys) {
+  const auto scope = CurrentScope();
+  Stack& stack = pool_->stack();
+  const Deadline deadline = FlushDeadline(keys.size() * CostOf(0));
+  std::vector<Digest> digests(keys.size());
+  scope->DigestAll(keys, digests);
+  std::vector<uint8_t> found(keys.size());
+  // Every step is tried, so that a failure leaves as little as it can.
+  Result<> outcome = AwaitRecovery(deadline);
+  const auto note = [&](const Result<>& step) {
+    if (outcome) outcome = step;
+  };
+  for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
+    const size_t count = std::min(kWindowBlocks, keys.size() - first);
+    note(stack.Remove(stack.tiers(), std::span(digests).subspan(first, count),
+                      std::span(found).subspan(first, count), deadline));
+  }
+  // Even with nothing found: the manifest may still list a key that was evicted a moment ago.
+  note(stack.Sync(deadline));
+  note(pool_->log().NoteRemoved(scope->stamp(), digests, deadline));
+  if (!outcome) {
+    Warn("removed blocks may come back: {}", outcome.error().message);
+    Statuses failed(keys.size(), StatusFor(outcome.error()));
+    return failed;
+  }
+  Statuses statuses(keys.size());
+  std::ranges::transform(found, statuses.begin(),
+                         [](uint8_t was) { return was != 0 ? Status::kOk : Status::kMiss; });
+  return statuses;
+}
+
+Result<> Session::Clear() {
+  const Deadline deadline = FlushDeadline(0);
+  const uint64_t id = CurrentScope()->stamp().id;
+  const ScopeStamp cleared{id, pool_->log().Raise(id)};
+  ++pool_->clears();
+  for (const auto& tier : pool_->stack().tiers()) tier->DropScope(cleared);
+  // The sync comes first, since it gives back the space that a full disk needs for the save.
+  const Result<> synced = pool_->stack().Sync(deadline);
+  KVTIER_TRY(pool_->log().Save(id, deadline));
+  if (!synced) Warn("{}", synced.error().message);  // The generation alone keeps the blocks away.
+  return {};
+}
+
+std::pair<uint64_t, uint64_t> Session::Losses() {
+  WriteBehind* queue = pool_->writer().write_behind();
+  uint64_t syncs = 0;
+  for (const Tier* tier : pool_->stack().persistent()) syncs += tier->lost_syncs();
+  return {queue != nullptr ? queue->Lost(scope_->stamp().id) : 0, syncs};
+}
+
+Result<> Session::Flush() {
+  WriteBehind* queue = pool_->writer().write_behind();
+  const Deadline deadline = FlushDeadline(queue != nullptr ? queue->queued_bytes() : 0);
+  if (queue != nullptr && !queue->Drain(deadline)) {
+    return Fail(ErrorCode::kTimeout, "flush timed out with {} bytes still waiting for the disk",
+                queue->queued_bytes());
+  }
+  const Result<> synced = pool_->stack().Sync(deadline);
+  const std::scoped_lock lock(mutex_);
+  const auto [blocks_before, syncs_before] = std::exchange(losses_reported_, Losses());
+  KVTIER_TRY(synced);
+  if (const uint64_t lost = losses_reported_.first - blocks_before; lost > 0) {
+    return Fail(ErrorCode::kIo,
+                "{} acknowledged blocks reached no persistent tier: the disk is failing, or has "
+                "no room above min_free_gb",
+                lost);
+  }
+  if (losses_reported_.second > syncs_before) {
+    return Fail(ErrorCode::kIo, "a drive failed to sync, so acknowledged blocks may be lost");
+  }
+  return {};
+}
+
+}  // namespace kvtier

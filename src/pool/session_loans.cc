@@ -1,0 +1,179 @@
+// The part of Session that lends memory: views and reservations.
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+
+#include "pool/session.h"
+
+namespace kvtier {
+namespace {
+
+/// The size of each block in the nearest tier that has it, or 0.
+std::vector<uint64_t> SizesOf(const Stack& stack, std::span<const Wanted> blocks) {
+  std::vector<Digest> digests(blocks.size());
+  std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
+  std::vector<uint64_t> sizes(blocks.size());
+  for (const auto& tier : stack.tiers()) tier->Measure(digests, sizes);
+  return sizes;
+}
+
+}  // namespace
+
+std::vector<Session::Loan> Session::Pin(Keys keys) {
+  const auto scope = CurrentScope();
+  std::vector<Loan> loans(keys.size());
+  for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
+    const size_t count = std::min(kWindowBlocks, keys.size() - first);
+    PinWindow(*scope, keys.subspan(first, count), std::span(loans).subspan(first, count));
+  }
+  Statuses statuses(keys.size());
+  std::ranges::transform(loans, statuses.begin(), &Loan::status);
+  pool_->CountReads(statuses);
+  return loans;
+}
+
+void Session::PinWindow(const Scope& scope, Keys keys, std::span<Loan> loans) {
+  const std::vector<Wanted> all = WantAll(scope, keys);
+  const std::vector<uint64_t> sizes = SizesOf(pool_->stack(), all);
+  const Deadline deadline = DeadlineFor(std::reduce(sizes.begin(), sizes.end()));
+  std::vector<Wanted> blocks;
+  std::vector<Loan*> open;
+  for (size_t i = 0; i < keys.size(); ++i) {
+    if (sizes[i] == 0) continue;
+    loans[i] = {Status::kRejected, Hold::Take(pool_->hold_budget(), sizes[i])};
+    if (!loans[i].hold) continue;
+    blocks.push_back(all[i]);
+    open.push_back(&loans[i]);
+  }
+  LendInPlace(scope, blocks, open, deadline);
+  if (!blocks.empty() && pool_->reader().promotes()) {
+    pool_->reader().Read(scope, blocks, ReadMode::kWarm, deadline);
+    LendInPlace(scope, blocks, open, deadline);
+  }
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    open[i]->hold->AllocatePrivately();
+    blocks[i].into = open[i]->hold->pieces();
+    if (blocks[i].status == Status::kOk) blocks[i].status = Status::kMiss;
+    blocks[i].write_id = 0;
+  }
+  pool_->reader().Read(scope, blocks, ReadMode::kWhole, deadline);
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    // A size that changed means that the block was replaced meanwhile.
+    open[i]->status = blocks[i].status == Status::kSizeMismatch ? Status::kMiss : blocks[i].status;
+    if (open[i]->status != Status::kOk) open[i]->hold = nullptr;
+  }
+}
+
+/// Lends the blocks that the front tier has in one verified run, and takes them off both lists.
+void Session::LendInPlace(const Scope& scope, std::vector<Wanted>& blocks,
+                          std::vector<Loan*>& loans, Deadline deadline) {
+  const std::shared_ptr<Tier>& front = pool_->stack().front();
+  if (!front) return;
+  std::vector<Digest> digests(blocks.size());
+  std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
+  std::vector<ReadOp> ops(blocks.size());
+  const Leases leases(*front, PointersTo(ops, &ReadOp::lease));
+  front->Pin(digests, leases.all());
+  std::vector<ReadOp*> checks;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    ops[i].block = {&scope, blocks[i].key, ops[i].lease.size, ops[i].lease.write_id};
+    if (ops[i].lease) checks.push_back(&ops[i]);
+  }
+  front->Read(checks, deadline);
+  size_t kept = 0;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (ops[i].status == Status::kOk && loans[i]->hold->Adopt(front, ops[i].lease)) {
+      loans[i]->status = Status::kOk;
+      continue;
+    }
+    if (ops[i].status == Status::kCorrupt) blocks[i].status = Status::kCorrupt;
+    blocks[kept] = blocks[i];
+    loans[kept++] = loans[i];
+  }
+  blocks.resize(kept);
+  loans.resize(kept);
+}
+
+std::vector<Session::Loan> Session::Reserve(Keys keys, std::span<const uint64_t> sizes,
+                                            const Lineage& lineage) {
+  const auto scope = CurrentScope();
+  // A strict put goes to disk first, so it has nothing to gain from room in memory.
+  const std::shared_ptr<Tier> front = pool_->writer().strict() ? nullptr : pool_->stack().front();
+  std::vector<Loan> loans(keys.size());
+  for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
+    const size_t count = std::min(kWindowBlocks, keys.size() - first);
+    std::vector<WriteOp> ops = NewWrites(*scope, keys, first, sizes.subspan(first, count), lineage);
+    std::vector<WriteOp*> granted;
+    for (size_t i = first; i < first + count; ++i) {
+      WriteOp& op = ops[i - first];
+      loans[i] = {Status::kRejected, Hold::Take(pool_->hold_budget(), sizes[i])};
+      if (!loans[i].hold) continue;
+      loans[i].status = Status::kOk;
+      const auto parent = i > 0 ? std::optional(keys[i - 1]) : lineage.parent;
+      loans[i].hold->intent = {id_, std::string(keys[i]), {}, op.stamp, op.block.write_id};
+      if (lineage.chain) loans[i].hold->intent.parent = parent;
+      op.contiguous = true;
+      granted.push_back(&op);
+    }
+    std::optional<Leases> leases;
+    if (front) {
+      leases.emplace(*front, PointersTo(ops, &WriteOp::lease));
+      front->Reserve(granted);
+    }
+    for (WriteOp* op : granted) {
+      Hold& hold = *loans[first + static_cast<size_t>(op - ops.data())].hold;
+      if (op->state != WriteState::kReserved || !hold.Adopt(front, op->lease)) {
+        hold.AllocatePrivately();
+      }
+    }
+  }
+  return loans;
+}
+
+Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
+  const auto scope = CurrentScope();
+  Writer& writer = pool_->writer();
+  std::vector<Hold*> filled;
+  for (const auto& hold : holds) {
+    if (hold) filled.push_back(hold.get());
+  }
+  const auto size_of = [&](size_t i) { return EndOf(filled[i]->pieces()); };
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < filled.size(); ++i) bytes += CostOf(size_of(i));
+  const Deadline deadline = DeadlineFor(bytes);
+
+  Statuses results(filled.size());
+  ForEachWindow(filled.size(), writer.window_bytes(), size_of, [&](size_t first, size_t count) {
+    std::vector<WriteOp> ops(count);
+    std::optional<Leases> leases;
+    if (const auto& front = pool_->stack().front()) {
+      leases.emplace(*front, PointersTo(ops, &WriteOp::lease));
+    }
+    for (size_t i = 0; i < count; ++i) {
+      Hold& hold = *filled[first + i];
+      const Hold::Intent& intent = hold.intent;
+      Writer::Describe(ops[i], {scope.get(), intent.key, size_of(first + i), intent.write_id},
+                       scope->DigestOf(intent.key),
+                       intent.parent ? scope->DigestOf(*intent.parent) : Digest());
+      // Room from before a clear belongs to the old generation, so the block is copied out of it.
+      if (hold.zero_copy() && intent.stamp == scope->stamp()) {
+        ops[i].lease = hold.TakeLease();
+        ops[i].state = WriteState::kReserved;
+      } else {
+        ops[i].from = hold.pieces();
+      }
+    }
+    writer.Put(ops, std::span(results).subspan(first, count), deadline);
+  });
+  writer.Finish(results, deadline);
+
+  Statuses statuses(holds.size(), Status::kRejected);
+  for (size_t i = 0, next = 0; i < holds.size(); ++i) {
+    if (holds[i] != nullptr) statuses[i] = results[next++];
+  }
+  pool_->CountWrites(statuses);
+  return statuses;
+}
+
+}  // namespace kvtier

@@ -1,0 +1,153 @@
+#include "pool/write_behind.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/log.h"
+#include "base/thread.h"
+
+namespace kvtier {
+namespace {
+
+constexpr uint64_t kBatchBytes = 64 * kMiB;
+constexpr size_t kBatchBlocks = 4096;
+
+}  // namespace
+
+WriteBehind::WriteBehind(Stack& stack, uint64_t bound_bytes, Timeouts timeouts)
+    : stack_(stack),
+      bound_bytes_(bound_bytes),
+      timeouts_(timeouts),
+      thread_(StartThread("kvtier-writer", [this] { Run(); })) {}
+
+WriteBehind::~WriteBehind() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  arrived_.notify_one();
+}
+
+bool WriteBehind::Admit(uint64_t bytes, Deadline deadline) {
+  // Behind a stalled drive the queue does not move, and waiting would only slow the engine.
+  if (std::ranges::none_of(stack_.persistent(), &Tier::usable)) deadline = Now();
+  std::unique_lock lock(mutex_);
+  const auto has_room = [&] { return taken_bytes_ == 0 || taken_bytes_ + bytes <= bound_bytes_; };
+  if (!left_.wait_until(lock, deadline, has_room)) return false;
+  taken_bytes_ += bytes;
+  return true;
+}
+
+void WriteBehind::Refund(uint64_t bytes) {
+  if (bytes == 0) return;
+  const std::scoped_lock lock(mutex_);
+  taken_bytes_ -= bytes;
+  left_.notify_all();
+}
+
+void WriteBehind::Credit::Spend(Tier& tier, std::span<WriteOp* const> ops) {
+  const std::scoped_lock lock(queue_.mutex_);
+  for (WriteOp* op : ops) {
+    // A repeat is queued too, since the disk may have lost or evicted the first.
+    if (op->state != WriteState::kStored && op->state != WriteState::kExists) continue;
+    queue_.queue_.push_back({&tier, op->lease, op->digest, op->parent, op->stamp});
+    queue_.taken_bytes_ += CostOf(op->lease.size) - CostOf(op->block.size);
+    bytes_ -= CostOf(op->block.size);
+    op->lease = {};
+    ++queue_.entered_;
+  }
+  queue_.arrived_.notify_one();
+}
+
+bool WriteBehind::Drain(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  const uint64_t last = entered_;
+  return left_.wait_until(lock, deadline, [&] { return finished_ >= last; });
+}
+
+uint64_t WriteBehind::queued_bytes() {
+  const std::scoped_lock lock(mutex_);
+  return taken_bytes_;
+}
+
+uint64_t WriteBehind::Lost(std::optional<uint64_t> scope_id) {
+  const std::scoped_lock lock(mutex_);
+  uint64_t total = 0;
+  for (const auto& [id, count] : lost_) total += scope_id.value_or(id) == id ? count : 0;
+  return total;
+}
+
+void WriteBehind::Run() {
+  for (auto batch = TakeBatch(); !batch.empty(); batch = TakeBatch()) {
+    if (!stopping_) Survive("writing behind", [&] { Copy(batch); });
+    Finish(batch);
+  }
+}
+
+std::vector<WriteBehind::Item> WriteBehind::TakeBatch() {
+  std::unique_lock lock(mutex_);
+  arrived_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
+  std::vector<Item> batch;
+  batch.reserve(std::min(queue_.size(), kBatchBlocks));
+  const uint64_t max_bytes = std::min(kBatchBytes, bound_bytes_ / 2 + 1);
+  for (uint64_t bytes = 0; !queue_.empty() && bytes < max_bytes && batch.size() < kBatchBlocks;) {
+    if (!batch.empty() && queue_.front().tier != batch.front().tier) break;
+    bytes += queue_.front().lease.size;
+    batch.push_back(std::move(queue_.front()));
+    queue_.pop_front();
+  }
+  return batch;
+}
+
+void WriteBehind::Copy(std::span<Item> batch) {
+  Tier& memory = *batch.front().tier;
+  std::vector<WriteOp> ops;
+  ops.reserve(batch.size());
+  std::vector<std::vector<Piece>> pieces(batch.size());
+  std::vector<WriteOp*> left;
+  uint64_t bytes = 0;
+  for (size_t i = 0; i < batch.size(); ++i) {
+    const Item& item = batch[i];
+    const auto header = memory.HeaderOf(item.lease);
+    WriteOp& op = ops.emplace_back(CopyOf(item.lease, item.digest, item.parent, item.stamp,
+                                          static_cast<uint32_t>(header.size())));
+    op.header = RecordHeader(header);
+    memory.Map(item.lease, pieces[i]);
+    op.from = pieces[i];
+    bytes += item.lease.size;
+    if (memory.IsListed(item.lease)) left.push_back(&op);
+  }
+  const auto delayed = [](const WriteOp* op) {
+    return op->state == WriteState::kBusy || op->state == WriteState::kTimeout;
+  };
+  for (Tier* tier : stack_.persistent()) {
+    // A drive that is only slow loses nothing: the queue fills, and holds new puts back.
+    for (bool again = !left.empty(); again;
+         again = !stopping_ && std::ranges::any_of(left, delayed)) {
+      const Deadline deadline = DeadlineFor(timeouts_.flush_s, timeouts_, bytes);
+      left = Stack::Write(*tier, left, deadline, [&](std::span<WriteOp* const> written) {
+        stack_.CommitCopies(memory, *tier, written, deadline);
+      });
+    }
+  }
+  for (Item& item : batch) item.settled = true;
+  for (const WriteOp* op : left) {
+    // The tail of a chain that fills the tier was evicted, in effect, and not lost.
+    batch[static_cast<size_t>(op - ops.data())].settled = op->state == WriteState::kTail;
+  }
+}
+
+void WriteBehind::Finish(std::span<Item> batch) {
+  uint64_t bytes = 0;
+  for (const Item& item : batch) bytes += CostOf(item.lease.size);
+  batch.front().tier->Release(PointersTo(batch, &Item::lease));
+  const auto lost = std::ranges::count(batch, false, &Item::settled);
+  if (lost > 0) Warn("{} blocks are only in memory: the disk is full or failing", lost);
+  const std::scoped_lock lock(mutex_);
+  for (const Item& item : batch) {
+    if (!item.settled) ++lost_[item.stamp.id];
+  }
+  taken_bytes_ -= bytes;
+  finished_ += batch.size();
+  left_.notify_all();
+}
+
+}  // namespace kvtier

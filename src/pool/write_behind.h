@@ -1,0 +1,87 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <vector>
+
+#include "pool/stack.h"
+
+namespace kvtier {
+
+/// Copies acknowledged blocks from memory to the first persistent tier that takes them, in order.
+/// A queued block stays pinned, so it cannot be evicted before it is written. Thread-safe.
+class WriteBehind {
+ public:
+  /// A share of the queue's bound. What is not spent goes back when it is destroyed.
+  class Credit {
+   public:
+    Credit(WriteBehind& queue, uint64_t bytes) : queue_(queue), bytes_(bytes) {}
+    Credit(const Credit&) = delete;
+    Credit& operator=(const Credit&) = delete;
+    ~Credit() { queue_.Refund(bytes_); }
+
+    /// Queues the ops that are in `tier` now, and takes over their leases.
+    void Spend(Tier& tier, std::span<WriteOp* const> ops);
+
+   private:
+    WriteBehind& queue_;
+    uint64_t bytes_;
+  };
+
+  WriteBehind(Stack& stack, uint64_t bound_bytes, Timeouts timeouts);
+  WriteBehind(const WriteBehind&) = delete;
+  WriteBehind& operator=(const WriteBehind&) = delete;
+  /// Drops what is still queued.
+  ~WriteBehind();
+
+  /// What a block takes of the bound.
+  static uint64_t CostOf(uint64_t size) { return RoundUp(size, kPageBytes); }
+
+  /// Waits until the queue has room for `bytes`, or is empty, and takes them for a Credit.
+  [[nodiscard]] bool Admit(uint64_t bytes, Deadline deadline);
+  /// Waits for everything that is queued now.
+  [[nodiscard]] bool Drain(Deadline deadline);
+
+  [[nodiscard]] uint64_t bound_bytes() const { return bound_bytes_; }
+  [[nodiscard]] uint64_t queued_bytes();
+  /// How many blocks no persistent tier would take, of one scope or of all.
+  [[nodiscard]] uint64_t Lost(std::optional<uint64_t> scope_id);
+
+ private:
+  struct Item {
+    Tier* tier;
+    Lease lease;
+    Digest digest;
+    Digest parent;
+    ScopeStamp stamp;
+    bool settled = false;
+  };
+
+  void Run();
+  std::vector<Item> TakeBatch();
+  void Copy(std::span<Item> batch);
+  void Finish(std::span<Item> batch);
+  void Refund(uint64_t bytes);
+
+  Stack& stack_;
+  const uint64_t bound_bytes_;
+  const Timeouts timeouts_;
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::condition_variable left_;
+  std::deque<Item> queue_;
+  uint64_t taken_bytes_ = 0;
+  uint64_t entered_ = 0;
+  uint64_t finished_ = 0;
+  std::map<uint64_t, uint64_t> lost_;
+  std::atomic<bool> stopping_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace kvtier

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "pool/stack.h"
+#include "pool/write_behind.h"
+
+namespace kvtier {
+
+/// The put path. Thread-safe.
+class Writer {
+ public:
+  /// `memory_bytes` is the capacity of the first memory tier.
+  Writer(Stack& stack, const Config& config, uint64_t memory_bytes);
+
+  /// Fills in all that an op for a new block needs but its bytes.
+  static void Describe(WriteOp& op, const BlockInfo& block, Digest digest, Digest parent);
+  /// The first of `count` ids that no other write, in any process, is likely to have.
+  uint64_t NewWriteIds(uint64_t count) { return next_write_id_.fetch_add(count); }
+
+  /// Stores one window of blocks. An op that is kReserved is in the front tier's memory already.
+  void Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline);
+  /// Ends a put, which under strict durability is when its blocks are synced.
+  void Finish(std::span<Status> statuses, Deadline deadline);
+
+  [[nodiscard]] uint64_t window_bytes() const { return window_bytes_; }
+  [[nodiscard]] bool strict() const { return strict_; }
+  /// Null if nothing is written behind.
+  [[nodiscard]] WriteBehind* write_behind() const { return write_behind_.get(); }
+
+ private:
+  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp> ops);
+  std::vector<WriteOp*> ToMemory(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline);
+  std::vector<WriteOp*> ToDisk(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline);
+  void KeepInFront(Tier& from, std::span<WriteOp* const> stored);
+
+  Stack& stack_;
+  const bool strict_;
+  std::unique_ptr<WriteBehind> write_behind_;
+  uint64_t window_bytes_ = kWindowBytes;
+  std::atomic<uint64_t> next_write_id_;
+};
+
+}  // namespace kvtier

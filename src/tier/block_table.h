@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/mapping.h"
+#include "block/identity.h"
+#include "policy/eviction_policy.h"
+
+namespace kvtier {
+
+/// Addresses on a volume are below this.
+inline constexpr uint64_t kAddressLimit = uint64_t{1} << 50;
+inline constexpr size_t kMaxVolumes = 64;
+
+/// What a tier keeps in RAM for one block.
+struct alignas(64) Entry {
+  Digest digest;
+  uint64_t offset : 50;  ///< Of its first extent.
+  uint64_t volume : 6;
+  uint64_t listed : 1;     ///< In the index. An entry that is not lives only while it is pinned.
+  uint64_t committed : 1;  ///< Has been listed.
+  uint64_t split : 1;      ///< Has more than one extent.
+  uint64_t seen : 1;       ///< See Location.
+  uint64_t in_manifest : 1;
+  uint64_t write_id;
+  uint64_t sequence;
+  uint64_t header_at;
+  uint32_t header_bytes;
+  uint32_t size_less_one;
+  uint32_t pins;
+  uint32_t scope;  ///< Its ScopeStamp, by number.
+
+  [[nodiscard]] uint64_t size() const { return uint64_t{size_less_one} + 1; }
+};
+static_assert(sizeof(Entry) == 64, "one cache line");
+
+/// Entries by slot, and an index from digests to slots. Not thread-safe.
+class BlockTable {
+ public:
+  BlockTable();
+
+  /// Returns the slot of a zeroed entry. Invalidates references to others.
+  Slot Create();
+  /// The entry must not be listed.
+  void Destroy(Slot slot);
+
+  /// Puts an entry in the index, which must not have its digest.
+  void List(Slot slot);
+  void Unlist(Slot slot);
+
+  [[nodiscard]] Slot Find(Digest digest) const;
+  /// The same for a batch, whose cache misses overlap.
+  void FindAll(std::span<const Digest> digests, std::span<Slot> slots) const;
+  void Prefetch(Digest digest) const { __builtin_prefetch(&buckets_[Home(Tag(digest))]); }
+
+  Entry& operator[](Slot slot) { return entries_[slot]; }
+  const Entry& operator[](Slot slot) const { return entries_[slot]; }
+
+  /// Every slot is below this.
+  [[nodiscard]] Slot slot_limit() const { return static_cast<Slot>(entries_.size()); }
+  [[nodiscard]] uint64_t listed() const { return listed_; }
+  [[nodiscard]] uint64_t MemoryBytes() const { return entries_.bytes() + buckets_.bytes(); }
+
+ private:
+  /// Linear probing. The tag fixes a bucket's home, so neither growth nor deletion reads entries.
+  struct Bucket {
+    uint32_t tag;
+    Slot slot;
+  };
+
+  static uint32_t Tag(Digest digest) { return static_cast<uint32_t>(digest.high); }
+  [[nodiscard]] size_t Home(uint32_t tag) const { return tag & (buckets_.size() - 1); }
+  [[nodiscard]] size_t Next(size_t at) const { return (at + 1) & (buckets_.size() - 1); }
+  void Place(Bucket bucket);
+
+  MappedArray<Entry> entries_;
+  MappedArray<Bucket> buckets_;
+  Slot first_unused_ = kNoSlot;  // Unused entries are linked through `scope`.
+  uint64_t listed_ = 0;
+};
+
+}  // namespace kvtier

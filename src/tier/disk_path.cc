@@ -1,0 +1,258 @@
+#include "tier/disk_path.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <vector>
+
+#include "base/error.h"
+#include "tier/disk_format.h"
+
+namespace kvtier {
+namespace {
+
+/// A job whose parts are the chunks of a batch of blocks, and then the pages of their frames.
+class BlockJob {
+ public:
+  /// What one part is for: a chunk of op `op`, or the frames of ops [op, op + count).
+  struct Purpose {
+    size_t op;
+    size_t count;
+    uint64_t crc = 0;
+    bool handled = false;
+  };
+
+  BlockJob(IoKind kind, Deadline deadline) : job_{.kind = kind, .deadline = deadline} {}
+
+  void AddChunk(size_t op, const Location& location, Range range, Pieces in_place, bool cached) {
+    job_.parts.push_back({&location.extents, range, in_place, location.volume, cached});
+    purposes_.push_back({op, 1});
+    chunks_ = purposes_.size();
+  }
+
+  /// Call it for each op in turn, after all chunks.
+  void AddFrame(size_t op, const Location& location, bool cached) {
+    const Extent pages = location.header_pages();
+    if (purposes_.size() > chunks_ && job_.parts.back().volume == location.volume &&
+        frame_pages_.back().all().front() == pages) {
+      ++purposes_.back().count;
+      return;
+    }
+    job_.parts.push_back(
+        {&frame_pages_.emplace_back(pages), {0, pages.size}, {}, location.volume, cached});
+    purposes_.push_back({op, 1});
+  }
+
+  /// `chunk` takes a Purpose, its Part and its memory. `frames` takes a Purpose and its pages.
+  template <typename Chunk, typename Frames>
+  void Run(TransferEngine& engine, Chunk chunk, Frames frames) {
+    if (job_.kind == IoKind::kWrite) job_.barrier = chunks_;
+    job_.handle = [&](size_t i, Pieces memory) {
+      if (i < chunks_) {
+        chunk(purposes_[i], job_.parts[i], memory);
+      } else {
+        frames(purposes_[i], std::span(memory.front().data, memory.front().size));
+      }
+      purposes_[i].handled = true;
+    };
+    engine.Run(job_);
+  }
+
+  /// Calls `visit` with the index of an op and the status, for each part of it that failed.
+  template <typename Visit>
+  void ForEachFailure(Visit visit) const {
+    for (size_t i = 0; i < purposes_.size(); ++i) {
+      if (job_.parts[i].status == Status::kOk) continue;
+      for (size_t j = 0; j < purposes_[i].count; ++j) {
+        visit(purposes_[i].op + j, job_.parts[i].status);
+      }
+    }
+  }
+
+  /// Calls `visit` with the Purpose and the number of each chunk.
+  template <typename Visit>
+  void ForEachChunk(Visit visit) const {
+    for (size_t i = 0; i < chunks_; ++i)
+      visit(purposes_[i], job_.parts[i].range.begin / kChunkBytes);
+  }
+
+ private:
+  TransferJob job_;
+  std::vector<Purpose> purposes_;
+  size_t chunks_ = 0;
+  std::deque<Extents> frame_pages_;
+};
+
+std::span<std::byte> FrameIn(std::span<std::byte> pages, const Location& location) {
+  const auto rest = pages.subspan(location.header_at % kPageBytes);
+  return rest.first(std::min<size_t>(rest.size(), location.header_bytes));
+}
+
+/// Gives a chunk that has been read to whoever wants it, and returns its CRC.
+uint64_t Deliver(const ReadOp& op, const Part& part, Pieces memory) {
+  const bool staged = part.in_place.empty();
+  if (op.mirror.empty()) {
+    return CopyRange(staged ? op.into : Pieces(), memory, part.range, CopyMode::kStreaming);
+  }
+  if (staged && !op.into.empty()) CopyRange(op.mirror, memory, part.range, CopyMode::kStreaming);
+  const Pieces to = staged && op.into.empty() ? op.mirror : op.into;
+  return CopyRange(to, memory, part.range, CopyMode::kStreaming);
+}
+
+void CheckFrame(ReadOp& op, std::span<std::byte> pages) {
+  const Location& location = op.lease.location;
+  const auto header = OpenFrame(FrameIn(pages, location), location);
+  if (header && HeaderMatches(*header, op.block)) {
+    op.header = RecordHeader(*header);
+    op.status = Status::kOk;
+  } else {
+    op.status = header ? Status::kCorrupt : header.error();
+  }
+}
+
+}  // namespace
+
+DiskPath::DiskPath(const Volumes& volumes, const TierConfig& config, bool page_cache,
+                   uint32_t threads, std::chrono::nanoseconds stall)
+    : volumes_(volumes),
+      page_cache_(page_cache),
+      cached_writes_(page_cache ||
+                     std::ranges::none_of(
+                         volumes, [](const auto& volume) { return volume->device->direct(); })),
+      engine_(volumes, config, threads, stall) {}
+
+void DiskPath::Read(std::span<ReadOp* const> ops, Deadline deadline) {
+  ReadOnce(ops, deadline, true);
+  // What was checked in place may have been overwritten there, as when a caller gives several
+  // blocks one buffer. Only a check in the store's own memory condemns a block.
+  std::vector<ReadOp*> suspects;
+  std::ranges::copy_if(ops, std::back_inserter(suspects),
+                       [](const ReadOp* op) { return op->status == Status::kCorrupt; });
+  if (!suspects.empty()) ReadOnce(suspects, deadline, false);
+}
+
+void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in_place) {
+  const auto cached = [&](const Location& location) {
+    return (page_cache_ && location.seen) || !volumes_[location.volume]->device->direct();
+  };
+  BlockJob job(IoKind::kRead, deadline);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    const ReadOp& op = *ops[i];
+    const Pieces landing = op.mirror.empty() ? op.into : op.mirror;
+    for (uint64_t chunk = 0; chunk < ChunkCount(op.block.size); ++chunk) {
+      const Range range = ChunkRange(chunk, op.block.size);
+      if (op.ranged && BytesIn(op.into, range) == 0) continue;
+      job.AddChunk(i, op.lease.location, range, in_place ? landing : Pieces(),
+                   cached(op.lease.location));
+    }
+  }
+  for (size_t i = 0; i < ops.size(); ++i) {
+    job.AddFrame(i, ops[i]->lease.location, cached(ops[i]->lease.location));
+  }
+  job.Run(
+      engine_,
+      [&](BlockJob::Purpose& purpose, const Part& part, Pieces memory) {
+        purpose.crc = Deliver(*ops[purpose.op], part, memory);
+      },
+      [&](const BlockJob::Purpose& purpose, std::span<std::byte> pages) {
+        for (ReadOp* op : ops.subspan(purpose.op, purpose.count)) CheckFrame(*op, pages);
+      });
+  job.ForEachFailure([&](size_t op, Status status) { ops[op]->status = status; });
+  job.ForEachChunk([&](const BlockJob::Purpose& purpose, uint64_t chunk) {
+    ReadOp& op = *ops[purpose.op];
+    if (op.status == Status::kOk && purpose.crc != ChunkCrc(op.header.bytes(), chunk)) {
+      op.status = Status::kCorrupt;
+    }
+  });
+}
+
+void DiskPath::Write(std::span<WriteOp* const> ops, Deadline deadline) {
+  BlockJob job(IoKind::kWrite, deadline);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    WriteOp& op = *ops[i];
+    if (!op.sealed) op.header = RecordHeader(op.block, op.parent);
+    op.state = WriteState::kWritten;
+    for (uint64_t chunk = 0; chunk < ChunkCount(op.block.size); ++chunk) {
+      job.AddChunk(i, op.lease.location, ChunkRange(chunk, op.block.size), op.from, cached_writes_);
+    }
+  }
+  for (size_t i = 0; i < ops.size(); ++i) job.AddFrame(i, ops[i]->lease.location, cached_writes_);
+  job.Run(
+      engine_,
+      [&](const BlockJob::Purpose& purpose, const Part& part, Pieces memory) {
+        WriteOp& op = *ops[purpose.op];
+        const bool staged = part.in_place.empty();
+        const bool wants_crc = !op.sealed && !purpose.handled;
+        if (!staged && !wants_crc) return;
+        const uint64_t crc =
+            CopyRange(staged ? memory : Pieces(), op.from, part.range, CopyMode::kCached);
+        if (wants_crc) op.header.SetChunkCrc(part.range.begin / kChunkBytes, crc);
+      },
+      [&](const BlockJob::Purpose& purpose, std::span<std::byte> pages) {
+        std::ranges::fill(pages, std::byte{0});
+        for (WriteOp* op : ops.subspan(purpose.op, purpose.count)) {
+          if (!op->sealed) op->header.Seal();
+          WriteFrame(FrameIn(pages, op->lease.location).data(), op->lease.location,
+                     op->header.bytes());
+        }
+      });
+  job.ForEachFailure([&](size_t op, Status status) {
+    ops[op]->state = status == Status::kTimeout ? WriteState::kTimeout : WriteState::kFailed;
+  });
+}
+
+// A page is rewritten with its other frames unchanged, so a torn write cannot harm them.
+Result<> DiskPath::MarkRemoved(std::span<Lease* const> leases, Deadline deadline) {
+  struct Page {
+    Extents extents;
+    std::vector<const Location*> removed;
+    std::vector<std::byte> bytes;
+  };
+  std::map<std::pair<uint8_t, uint64_t>, Page> by_address;
+  for (const Lease* lease : leases) {
+    const Location& location = lease->location;
+    by_address[{location.volume, location.header_pages().offset}].removed.push_back(&location);
+  }
+  TransferJob job{.kind = IoKind::kRead, .deadline = deadline};
+  std::vector<Page*> pages;
+  for (auto& [address, page] : by_address) {
+    page.extents.Add({address.second, kPageBytes});
+    job.parts.push_back({&page.extents, {0, kPageBytes}, {}, address.first, cached_writes_});
+    pages.push_back(&page);
+  }
+
+  const std::unique_lock lock(rewrite_mutex_, deadline);
+  if (!lock) return Fail(ErrorCode::kTimeout, "another removal is stuck on a drive");
+  job.handle = [&](size_t i, Pieces memory) {
+    pages[i]->bytes.assign(memory.front().data, memory.front().data + kPageBytes);
+    for (const Location* location : pages[i]->removed) {
+      kvtier::MarkRemoved(FrameIn(pages[i]->bytes, *location));
+    }
+  };
+  engine_.Run(job);
+
+  Result<> outcome;
+  TransferJob rewrite{.kind = IoKind::kWrite, .deadline = deadline};
+  std::vector<const Page*> changed;
+  const auto check = [&](const Part& part) {
+    // A frame past the end of the file is gone already.
+    if (part.status == Status::kOk || part.status == Status::kCorrupt) return;
+    outcome = Fail(part.status == Status::kTimeout ? ErrorCode::kTimeout : ErrorCode::kIo,
+                   "cannot erase records on {}", volumes_[part.volume]->name);
+  };
+  for (size_t i = 0; i < pages.size(); ++i) {
+    check(job.parts[i]);
+    if (job.parts[i].status != Status::kOk) continue;
+    rewrite.parts.push_back(job.parts[i]);
+    changed.push_back(pages[i]);
+  }
+  rewrite.handle = [&](size_t i, Pieces memory) {
+    std::ranges::copy(changed[i]->bytes, memory.front().data);
+  };
+  engine_.Run(rewrite);
+  std::ranges::for_each(rewrite.parts, check);
+  return outcome;
+}
+
+}  // namespace kvtier

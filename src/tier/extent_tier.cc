@@ -1,0 +1,309 @@
+#include "tier/extent_tier.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "tier/disk_path.h"
+#include "tier/inventory.h"
+#include "tier/keeper.h"
+#include "tier/memory_path.h"
+#include "tier/reserver.h"
+
+namespace kvtier {
+namespace {
+
+/// As many lookups as overlap their cache misses well, and no more than others should wait for.
+constexpr size_t kProbesPerLock = 128;
+
+class ExtentTier final : public Tier {
+ public:
+  explicit ExtentTier(ExtentTierOptions options)
+      : config_(std::move(options.config)),
+        volumes_(std::move(options.volumes)),
+        workers_(std::move(options.workers)),
+        memory_(volumes_.front()->device->memory()),
+        inventory_(Limits::For(config_), volumes_.size(), std::move(options.policy)),
+        reserver_(inventory_, volumes_),
+        recovery_(inventory_, memory_ == nullptr ? volumes_.size() : 0,
+                  std::move(options.is_current)) {
+    if (memory_ != nullptr) return;
+    disk_ = std::make_unique<DiskPath>(volumes_, config_, options.page_cache, workers_->threads(),
+                                       options.stall);
+    for (size_t i = 0; i < volumes_.size(); ++i) {
+      keepers_.push_back(std::make_unique<Keeper>(inventory_, recovery_, volumes_, i));
+    }
+  }
+
+  [[nodiscard]] bool persistent() const override { return memory_ == nullptr; }
+  [[nodiscard]] bool usable() const override { return UsableMask(volumes_) != 0; }
+  bool AwaitRecovery(Deadline deadline) override { return recovery_.Await(deadline); }
+
+  void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) override {
+    if (probe != Probe::kUseAll && std::ranges::find(found, 0) == found.end()) return;
+    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot) {
+      const bool known = std::exchange(found[i], 1) != 0;
+      return probe == Probe::kUseAll || (probe == Probe::kUse && !known);
+    });
+  }
+
+  void Measure(std::span<const Digest> digests, std::span<uint64_t> sizes) override {
+    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
+      if (sizes[i] == 0) sizes[i] = inventory_.table()[slot].size();
+      return true;
+    });
+  }
+
+  void Pin(std::span<const Digest> digests, std::span<Lease* const> leases) override {
+    size_t pinned = 0;
+    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
+      inventory_.Pin(slot, *leases[i]);
+      if (disk_) leases[i]->parent = inventory_.ParentOf(slot);
+      ++pinned;
+      return true;
+    });
+    misses_.Add(digests.size() - pinned);
+  }
+
+  void Read(std::span<ReadOp* const> ops, Deadline deadline) override {
+    if (disk_) {
+      disk_->Read(ops, deadline);
+    } else {
+      ReadFromMemory(memory_, ops, *workers_);
+    }
+    uint64_t hits = 0;
+    uint64_t bytes = 0;
+    for (const ReadOp* op : ops) {
+      if (op->status != Status::kOk) continue;
+      ++hits;
+      bytes += op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size;
+    }
+    hits_.Add(hits);
+    read_bytes_.Add(bytes);
+    misses_.Add(ops.size() - hits);
+    if (disk_ || hits < ops.size()) NoteReads(ops);
+  }
+
+  void Release(std::span<Lease* const> leases) override {
+    if (std::ranges::none_of(leases, [](const Lease* lease) { return bool(*lease); })) return;
+    const auto lock = inventory_.Lock();
+    for (Lease* lease : leases) {
+      if (*lease) inventory_.Unpin(lease->slot, lease->lent);
+      *lease = {};
+    }
+  }
+
+  void Reserve(std::span<WriteOp* const> ops) override {
+    if (recovery_.done()) return reserver_.Reserve(ops);
+    for (WriteOp* op : ops) op->state = WriteState::kBusy;
+  }
+
+  void Write(std::span<WriteOp* const> ops, Deadline deadline) override {
+    std::vector<WriteOp*> reserved;
+    reserved.reserve(ops.size());
+    std::ranges::copy_if(ops, std::back_inserter(reserved),
+                         [](const WriteOp* op) { return op->state == WriteState::kReserved; });
+    if (!disk_) return WriteToMemory(memory_, reserved, *workers_);
+    disk_->Write(reserved, deadline);
+    io_errors_.Add(std::ranges::count(reserved, WriteState::kFailed, &WriteOp::state));
+  }
+
+  void Commit(std::span<WriteOp* const> ops) override {
+    uint64_t stored = 0;
+    uint64_t bytes = 0;
+    const auto lock = inventory_.Lock();
+    BlockTable& table = inventory_.table();
+    Slot previous = kNoSlot;
+    for (WriteOp* op : ops) {
+      if (op->state != WriteState::kWritten) continue;
+      Lease& lease = op->lease;
+      if (const Slot winner = table.Find(op->digest); winner != kNoSlot) {
+        inventory_.Unpin(lease.slot, std::exchange(lease.lent, false));
+        inventory_.Pin(winner, lease);
+        op->state = WriteState::kExists;
+        continue;
+      }
+      if (!disk_) {
+        lease.location.header_at = reinterpret_cast<uintptr_t>(op->header.Release());
+        table[lease.slot].header_at = lease.location.header_at;
+      }
+      const bool follows = table[previous].digest == op->parent;
+      inventory_.Commit(lease.slot, follows ? previous : table.Find(op->parent));
+      previous = lease.slot;
+      op->state = WriteState::kStored;
+      ++stored;
+      bytes += lease.size;
+    }
+    writes_.Add(stored);
+    written_bytes_.Add(bytes);
+  }
+
+  void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) override {
+    ForEachListed(digests, UINT64_MAX, [&](size_t i, Slot slot) {
+      if (inventory_.table()[slot].listed != 0) {  // A batch may name a key twice.
+        inventory_.Pin(slot, *leases[i]);
+        inventory_.Unlist(slot);
+      }
+      return false;
+    });
+  }
+
+  bool IsListed(const Lease& lease) override {
+    const auto lock = inventory_.Lock();
+    return inventory_.table()[lease.slot].listed != 0;
+  }
+
+  Result<> Destroy(std::span<Lease* const> leases, Deadline deadline) override {
+    std::vector<Lease*> held;
+    std::ranges::copy_if(leases, std::back_inserter(held),
+                         [](const Lease* lease) { return bool(*lease); });
+    if (!disk_ || held.empty()) return {};
+    Result<> marked = disk_->MarkRemoved(held, deadline);
+    for (const Lease* lease : held) keepers_[lease->location.volume]->NoteWrite();
+    return marked;
+  }
+
+  void DropScope(ScopeStamp stamp) override {
+    auto lock = inventory_.Lock();
+    inventory_.UnlistIf(lock, [&](Slot slot) { return inventory_.StampOf(slot) == stamp; });
+    for (const auto& keeper : keepers_) keeper->RequestTrim();
+  }
+
+  Result<> Sync(Deadline deadline) override {
+    std::vector<uint64_t> requests;
+    requests.reserve(keepers_.size());
+    for (const auto& keeper : keepers_) requests.push_back(keeper->RequestSync());
+    Result<> outcome;
+    for (size_t i = 0; i < keepers_.size(); ++i) {
+      if (auto synced = keepers_[i]->AwaitSync(requests[i], deadline); !synced) outcome = synced;
+    }
+    return outcome;
+  }
+
+  [[nodiscard]] uint64_t lost_syncs() const override {
+    uint64_t count = 0;
+    for (const auto& volume : volumes_) count += volume->lost_syncs.value();
+    return count;
+  }
+
+  void Map(const Lease& lease, std::vector<Piece>& pieces) const override {
+    MapBlock(memory_, lease, pieces);
+  }
+
+  [[nodiscard]] std::span<const std::byte> HeaderOf(const Lease& lease) const override {
+    return HeaderInMemory(lease);
+  }
+
+  void Lend(Lease& lease) override {
+    const auto lock = inventory_.Lock();
+    inventory_.Lend();
+    lease.lent = true;
+  }
+
+  TierStats Stats() override {
+    TierStats stats{.name = config_.name,
+                    .type = config_.type,
+                    .state = recovery_.done() ? "ready" : "recovering",
+                    .access = volumes_.front()->device->Describe(),
+                    .capacity_bytes = config_.capacity_bytes.value_or(0),
+                    .hits = hits_.value(),
+                    .misses = misses_.value(),
+                    .read_bytes = read_bytes_.value(),
+                    .writes = writes_.value(),
+                    .written_bytes = written_bytes_.value(),
+                    .corrupt = corrupt_.value(),
+                    .io_errors = io_errors_.value() + lost_syncs(),
+                    .recovered = recovery_.recovered()};
+    for (const auto& volume : volumes_) {
+      if (!volume->breaker.open()) continue;
+      stats.state = "degraded";
+      stats.reason = volume->breaker.Reason();
+    }
+    if (disk_) {
+      const TransferEngine& engine = disk_->engine();
+      stats.access.insert(0, engine.uses_io_uring() ? "io_uring, " : "threads, ");
+      stats.device_reads = engine.requests(IoKind::kRead);
+      stats.device_writes = engine.requests(IoKind::kWrite);
+    }
+    const auto lock = inventory_.Lock();
+    inventory_.FillStats(stats);
+    return stats;
+  }
+
+ private:
+  /// Calls `visit`, under the lock, with the index and slot of each block that is on one of the
+  /// `volumes`. It returns whether the block counts as used.
+  template <typename Visit>
+  void ForEachListed(std::span<const Digest> digests, uint64_t volumes, Visit visit) {
+    const bool all_volumes = std::cmp_greater_equal(std::countr_one(volumes), volumes_.size());
+    std::array<Slot, kProbesPerLock> slots;  // NOLINT(*-member-init): FindAll fills it.
+    for (size_t first = 0; first < digests.size(); first += kProbesPerLock) {
+      const size_t count = std::min(kProbesPerLock, digests.size() - first);
+      const auto lock = inventory_.Lock();
+      inventory_.table().FindAll(digests.subspan(first, count), slots);
+      size_t used = 0;
+      for (size_t i = 0; i < count; ++i) {
+        const Slot slot = slots[i];
+        if (slot == kNoSlot) continue;
+        if (!all_volumes && !HasBit(volumes, inventory_.table()[slot].volume)) continue;
+        if (visit(first + i, slot)) slots[used++] = slot;
+      }
+      inventory_.policy().Use({slots.data(), used});
+    }
+  }
+
+  /// Drops the blocks that could not be read, so that the next lookup misses too.
+  void NoteReads(std::span<ReadOp* const> ops) {
+    uint64_t corrupt = 0;
+    uint64_t unreadable = 0;
+    auto lock = inventory_.Lock();
+    for (ReadOp* op : ops) {
+      Entry& entry = inventory_.table()[op->lease.slot];
+      if (op->status == Status::kOk) entry.seen = 1;
+      if (op->status == Status::kOk || op->status == Status::kTimeout) continue;
+      if (entry.listed == 0) {  // It was removed during the read.
+        op->status = Status::kMiss;
+        continue;
+      }
+      corrupt += op->status == Status::kCorrupt ? 1 : 0;
+      unreadable += op->status == Status::kIoError ? 1 : 0;
+      inventory_.Unlist(op->lease.slot);
+    }
+    lock.unlock();
+    corrupt_.Add(corrupt);
+    io_errors_.Add(unreadable);
+    if (corrupt + unreadable > 0) {
+      Warn("tier \"{}\" dropped {} corrupt and {} unreadable blocks", config_.name, corrupt,
+           unreadable);
+    }
+  }
+
+  const TierConfig config_;
+  const Volumes volumes_;
+  const std::shared_ptr<WorkerPool> workers_;
+  std::byte* const memory_;
+  Inventory inventory_;
+  Reserver reserver_;
+  Recovery recovery_;
+  std::unique_ptr<DiskPath> disk_;
+  std::vector<std::unique_ptr<Keeper>> keepers_;
+
+  Counter hits_;
+  Counter misses_;
+  Counter read_bytes_;
+  Counter writes_;
+  Counter written_bytes_;
+  Counter corrupt_;
+  Counter io_errors_;
+};
+
+}  // namespace
+
+std::unique_ptr<Tier> MakeExtentTier(ExtentTierOptions options) {
+  return std::make_unique<ExtentTier>(std::move(options));
+}
+
+}  // namespace kvtier

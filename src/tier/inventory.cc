@@ -1,0 +1,241 @@
+#include "tier/inventory.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace kvtier {
+namespace {
+
+constexpr uint64_t kMaxBlocks = uint64_t{1} << 31;
+constexpr Slot kSlotsPerSlice = 16384;
+/// An entry with its share of the index, the policy and the allocator's rounding.
+constexpr uint64_t kEntryBytes = 128;
+
+uint64_t Share(uint64_t bytes, double share) {
+  return share >= 1 ? bytes : static_cast<uint64_t>(static_cast<double>(bytes) * share);
+}
+
+}  // namespace
+
+Limits Limits::For(const TierConfig& config) {
+  const bool on_disk = config.type != TierType::kMemory;
+  const uint64_t capacity = std::min(config.capacity_bytes.value_or(UINT64_MAX), kAddressLimit / 2);
+  const uint64_t slack = on_disk ? std::max(capacity / 2, 64 * kMiB) : capacity / 100 + kMiB;
+  return {.on_disk = on_disk,
+          .unit_bytes = on_disk ? kPageBytes : 128,
+          .capacity_bytes = capacity,
+          .high_bytes = Share(capacity, config.high_watermark),
+          .low_bytes = Share(capacity, config.low_watermark),
+          .soft_bytes = RoundUp(capacity + capacity / (on_disk ? 32 : 200), kPageBytes),
+          .hard_bytes = RoundUp(capacity + slack, kPageBytes),
+          .heap_bytes = capacity / 4 + 16 * kMiB,
+          .min_free_bytes = on_disk ? config.min_free_bytes : 0};
+}
+
+void Space::ReleasePages(Extent pages) {
+  const auto shared = page_sharers.find(pages.offset);
+  if (shared == page_sharers.end()) {
+    free.Free(pages);
+  } else if (--shared->second == 0) {
+    page_sharers.erase(shared);
+  }
+}
+
+Inventory::Inventory(const Limits& limits, size_t volumes, std::unique_ptr<EvictionPolicy> policy)
+    : limits_(limits),
+      policy_(std::move(policy)),
+      spaces_(volumes),
+      next_sequence_(WallNanoseconds()) {
+  for (Space& space : spaces_) {
+    space.unbacked.Free({0, limits.on_disk ? kAddressLimit : limits.hard_bytes});
+  }
+}
+
+Inventory::~Inventory() {
+  if (limits_.on_disk) return;
+  for (Slot slot = 1; slot < table_.slot_limit(); ++slot) {
+    delete[] Location{.header_at = table_[slot].header_at}.header_in_memory();
+  }
+}
+
+uint64_t Inventory::HeapBytes(uint32_t header_bytes) const {
+  return limits_.on_disk ? 0 : header_bytes + kEntryBytes;
+}
+
+void Inventory::Charge(uint64_t size, uint32_t header_bytes) {
+  used_bytes_ += size;
+  heap_bytes_ += HeapBytes(header_bytes);
+}
+
+void Inventory::Refund(uint64_t size, uint32_t header_bytes) {
+  used_bytes_ -= size;
+  heap_bytes_ -= HeapBytes(header_bytes);
+}
+
+bool Inventory::Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limit) const {
+  return used_bytes_ + size <= payload_limit && table_.listed() < kMaxBlocks &&
+         heap_bytes_ + HeapBytes(header_bytes) <= limits_.heap_bytes;
+}
+
+uint32_t Inventory::NumberOf(ScopeStamp stamp) {
+  if (stamps_.empty() || stamps_[last_stamp_] != stamp) {
+    const auto [found, added] = stamp_numbers_.try_emplace(stamp, stamps_.size());
+    if (added) stamps_.push_back(stamp);
+    last_stamp_ = found->second;
+  }
+  return last_stamp_;
+}
+
+Slot Inventory::Create(Digest digest, ScopeStamp stamp, uint64_t size, uint64_t write_id,
+                       const Location& location) {
+  const auto extents = location.extents.all();
+  const Slot slot = table_.Create();
+  if (extents.size() > 1) split_.emplace(slot, location.extents);
+  table_[slot] = {.digest = digest,
+                  .offset = extents.front().offset,
+                  .volume = location.volume,
+                  .split = extents.size() > 1 ? 1U : 0U,
+                  .write_id = write_id,
+                  .sequence = location.sequence,
+                  .header_at = location.header_at,
+                  .header_bytes = location.header_bytes,
+                  .size_less_one = static_cast<uint32_t>(size - 1),
+                  .pins = 1,
+                  .scope = NumberOf(stamp)};
+  ++pins_;
+  ++uncommitted_;
+  pinned_bytes_ += size;
+  return slot;
+}
+
+void Inventory::Commit(Slot slot, Slot parent) {
+  table_.List(slot);
+  Entry& entry = table_[slot];
+  entry.committed = entry.seen = 1;
+  --uncommitted_;
+  policy_->Insert(slot, parent);
+  if (limits_.on_disk) spaces_[entry.volume].added.emplace_back(slot, entry.sequence);
+}
+
+void Inventory::Restore(Slot slot) {
+  table_.List(slot);
+  Entry& entry = table_[slot];
+  entry.committed = entry.in_manifest = 1;
+  --uncommitted_;
+  next_sequence_ = std::max(next_sequence_, entry.sequence + 1);
+  Unpin(slot);
+}
+
+void Inventory::Unlist(Slot slot) {
+  const Entry& entry = table_[slot];
+  if (entry.in_manifest != 0) spaces_[entry.volume].erased.push_back(entry.sequence);
+  table_.Unlist(slot);
+  policy_->Erase(slot);
+  if (entry.pins == 0) Free(slot);
+}
+
+bool Inventory::EvictOne(Slot growing, bool& met_pins) {
+  const Slot victim = policy_->Victim(growing, [&](Slot slot) {
+    const bool pinned = table_[slot].pins > 0;
+    met_pins |= pinned;
+    return pinned;
+  });
+  if (victim == kNoSlot) return false;
+  Unlist(victim);
+  ++evictions_;
+  return true;
+}
+
+uint64_t Inventory::UnlistIf(std::unique_lock<std::mutex>& lock,
+                             const std::function<bool(Slot)>& match) {
+  uint64_t count = 0;
+  for (Slot slot = 1; slot < table_.slot_limit(); ++slot) {
+    if (table_[slot].listed != 0 && match(slot)) {
+      Unlist(slot);
+      ++count;
+    }
+    if (slot % kSlotsPerSlice == 0) LetOthersIn(lock);
+  }
+  return count;
+}
+
+void Inventory::Pin(Slot slot, Lease& lease) {
+  Entry& entry = table_[slot];
+  if (entry.pins++ == 0) pinned_bytes_ += entry.size();
+  ++pins_;
+  lease.slot = slot;
+  lease.size = entry.size();
+  lease.write_id = entry.write_id;
+  Locate(slot, lease.location);
+}
+
+void Inventory::Unpin(Slot slot, bool lent) {
+  Entry& entry = table_[slot];
+  --pins_;
+  if (lent) --lent_;
+  if (--entry.pins > 0) return;
+  pinned_bytes_ -= entry.size();
+  if (entry.listed == 0) Free(slot);
+}
+
+void Inventory::Locate(Slot slot, Location& location) const {
+  const Entry& entry = table_[slot];
+  location.extents = entry.split != 0
+                         ? split_.at(slot)
+                         : Extents(Extent{entry.offset, RoundUp(entry.size(), limits_.unit_bytes)});
+  location.header_at = entry.header_at;
+  location.header_bytes = entry.header_bytes;
+  location.volume = entry.volume;
+  location.seen = entry.seen != 0;
+  location.sequence = entry.sequence;
+}
+
+void Inventory::FreeExtents(const Location& location) {
+  for (const Extent& extent : location.extents.all()) spaces_[location.volume].free.Free(extent);
+}
+
+void Inventory::Free(Slot slot) {
+  const Entry& entry = table_[slot];
+  Location location;
+  Locate(slot, location);
+  FreeExtents(location);
+  if (limits_.on_disk) {
+    spaces_[location.volume].ReleasePages(location.header_pages());
+  } else {
+    delete[] location.header_in_memory();
+  }
+  if (entry.split != 0) split_.erase(slot);
+  if (entry.committed == 0) --uncommitted_;
+  Refund(entry.size(), entry.header_bytes);
+  table_.Destroy(slot);
+}
+
+uint64_t Inventory::BackedBytes() const {
+  uint64_t bytes = 0;
+  for (const Space& space : spaces_) bytes += space.backed_bytes;
+  return bytes;
+}
+
+void Inventory::FillStats(TierStats& stats) const {
+  constexpr uint64_t kHashNodeBytes = 40;
+  stats.used_bytes = used_bytes_;
+  stats.pinned_bytes = pinned_bytes_;
+  stats.blocks = table_.listed();
+  stats.evictions = evictions_;
+  stats.footprint_bytes = heap_bytes_;
+  stats.index_bytes = table_.MemoryBytes() + policy_->MemoryBytes();
+  for (const Space& space : spaces_) {
+    stats.footprint_bytes += space.backed_bytes - space.free.free_bytes();
+    stats.index_bytes += space.page_sharers.size() * kHashNodeBytes;
+  }
+}
+
+void LetOthersIn(std::unique_lock<std::mutex>& lock) {
+  lock.unlock();
+  // A mutex is not fair: without a pause, this thread would have it back before a waiter woke.
+  std::this_thread::sleep_for(std::chrono::microseconds(1));
+  lock.lock();
+}
+
+}  // namespace kvtier

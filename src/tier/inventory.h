@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "kvtier/config.h"
+#include "policy/eviction_policy.h"
+#include "tier/block_table.h"
+#include "tier/extent_allocator.h"
+#include "tier/manifest.h"
+#include "tier/tier.h"
+
+namespace kvtier {
+
+/// How large a tier may become. Capacity counts payload, so padding and headers come on top.
+struct Limits {
+  static Limits For(const TierConfig& config);
+
+  bool on_disk = false;
+  uint64_t unit_bytes = 0;  ///< Allocations are multiples of this.
+  uint64_t capacity_bytes = 0;
+  uint64_t high_bytes = 0;
+  uint64_t low_bytes = 0;
+  /// Storage grows to the soft size rather than split a block, and to the hard size rather than
+  /// evict one.
+  uint64_t soft_bytes = 0;
+  uint64_t hard_bytes = 0;
+  /// For headers and entries of a tier in memory. It stops floods of tiny blocks.
+  uint64_t heap_bytes = 0;
+  uint64_t min_free_bytes = 0;
+};
+
+/// The addresses of one volume.
+struct Space {
+  /// Gives up one frame's share of its pages, and frees them after the last.
+  void ReleasePages(Extent pages);
+
+  ExtentAllocator free;      ///< Backed by storage, and unused.
+  ExtentAllocator unbacked;  ///< Not backed.
+  uint64_t backed_bytes = 0;
+  /// For each header page with more than one frame in use, how many more.
+  std::unordered_map<uint64_t, uint32_t> page_sharers;
+
+  /// What the manifest has yet to hear of: slots with their sequences, and sequences.
+  std::vector<std::pair<Slot, uint64_t>> added;
+  std::vector<uint64_t> erased;
+};
+
+/// The books of one extent tier: which blocks it has, where, and who holds them. It does no I/O.
+/// The caller holds Lock() for everything else.
+///
+/// An entry is created pinned, may be listed once, and is freed when it is neither.
+class Inventory {
+ public:
+  Inventory(const Limits& limits, size_t volumes, std::unique_ptr<EvictionPolicy> policy);
+  Inventory(const Inventory&) = delete;
+  Inventory& operator=(const Inventory&) = delete;
+  ~Inventory();
+
+  [[nodiscard]] std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
+
+  /// Counts a block against the capacity, from before its space is found until it is freed.
+  void Charge(uint64_t size, uint32_t header_bytes);
+  void Refund(uint64_t size, uint32_t header_bytes);
+  [[nodiscard]] bool Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limit) const;
+
+  /// Makes an entry for a charged block whose space has been taken.
+  Slot Create(Digest digest, ScopeStamp stamp, uint64_t size, uint64_t write_id,
+              const Location& location);
+  /// Makes a new entry visible, and tells the policy and the manifest.
+  void Commit(Slot slot, Slot parent);
+  /// Makes visible an entry that came from the manifest. The policy hears of it later.
+  void Restore(Slot slot);
+  void Unlist(Slot slot);
+  /// Evicts the policy's choice. False if it has none; `met_pins` then says if pins stood in the
+  /// way.
+  bool EvictOne(Slot growing, bool& met_pins);
+  /// Unlists the blocks that match, a slice at a time so that other calls get the lock.
+  /// Returns how many.
+  uint64_t UnlistIf(std::unique_lock<std::mutex>& lock, const std::function<bool(Slot)>& match);
+
+  void Pin(Slot slot, Lease& lease);
+  void Unpin(Slot slot, bool lent = false);
+  void Lend() { ++lent_; }
+  void Locate(Slot slot, Location& location) const;
+  [[nodiscard]] ScopeStamp StampOf(Slot slot) const { return stamps_[table_[slot].scope]; }
+  [[nodiscard]] Digest ParentOf(Slot slot) const { return table_[policy_->Parent(slot)].digest; }
+  void FreeExtents(const Location& location);
+
+  BlockTable& table() { return table_; }
+  EvictionPolicy& policy() { return *policy_; }
+  Space& space(size_t volume) { return spaces_[volume]; }
+  [[nodiscard]] const Limits& limits() const { return limits_; }
+  [[nodiscard]] uint64_t BackedBytes() const;
+  [[nodiscard]] uint64_t used_bytes() const { return used_bytes_; }
+  /// Pins that calls under way will release soon.
+  [[nodiscard]] uint64_t passing_pins() const { return pins_ - lent_; }
+  [[nodiscard]] uint64_t uncommitted() const { return uncommitted_; }
+  uint64_t NextSequence() { return next_sequence_++; }
+  void CountEvictions(uint64_t blocks) { evictions_ += blocks; }
+  void FillStats(TierStats& stats) const;
+
+ private:
+  void Free(Slot slot);
+  uint32_t NumberOf(ScopeStamp stamp);
+  [[nodiscard]] uint64_t HeapBytes(uint32_t header_bytes) const;
+
+  std::mutex mutex_;
+  const Limits limits_;
+  BlockTable table_;
+  const std::unique_ptr<EvictionPolicy> policy_;
+  std::vector<Space> spaces_;
+  std::unordered_map<Slot, Extents> split_;
+  std::vector<ScopeStamp> stamps_;
+  std::map<ScopeStamp, uint32_t> stamp_numbers_;
+  uint32_t last_stamp_ = 0;
+  uint64_t next_sequence_;
+
+  uint64_t used_bytes_ = 0;
+  uint64_t heap_bytes_ = 0;
+  uint64_t pinned_bytes_ = 0;
+  uint64_t pins_ = 0;
+  uint64_t lent_ = 0;
+  uint64_t uncommitted_ = 0;
+  uint64_t evictions_ = 0;
+};
+
+/// Gives up the inventory's lock for a moment, in the middle of long work.
+void LetOthersIn(std::unique_lock<std::mutex>& lock);
+
+}  // namespace kvtier

@@ -1,0 +1,164 @@
+#include "tier/keeper.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "tier/resize.h"
+
+namespace kvtier {
+namespace {
+
+constexpr auto kPeriod = std::chrono::milliseconds(100);
+constexpr size_t kRowsPerSlice = 2048;
+
+}  // namespace
+
+Keeper::Keeper(Inventory& inventory, Recovery& recovery, const Volumes& volumes, size_t index)
+    : inventory_(inventory),
+      recovery_(recovery),
+      volume_(*volumes[index]),
+      index_(index),
+      volume_count_(volumes.size()),
+      thread_(StartThread("kvtier-keeper", [this] { Run(); })) {}
+
+Keeper::~Keeper() {
+  const std::scoped_lock lock(mutex_);
+  stopping_ = true;
+  wanted_.notify_one();
+}
+
+uint64_t Keeper::RequestSync() {
+  const std::scoped_lock lock(mutex_);
+  wanted_.notify_one();
+  return ++syncs_wanted_;
+}
+
+Result<> Keeper::AwaitSync(uint64_t request, Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  if (!served_.wait_until(lock, deadline, [&] { return syncs_served_ >= request; })) {
+    return Fail(ErrorCode::kTimeout, "{} did not sync in time", volume_.name);
+  }
+  return last_sync_;
+}
+
+void Keeper::Run() {
+  Load();
+  TimePoint next = Now();
+  while (!stopping_) {
+    Survive("syncing a disk tier", [&] { ServeSync(); });
+    if (Now() >= next) {
+      Survive("tending a disk tier", [&] { Tend(); });
+      next = Now() + kPeriod;
+    }
+    std::unique_lock lock(mutex_);
+    wanted_.wait_until(lock, next, [&] { return stopping_ || syncs_wanted_ > syncs_served_; });
+  }
+}
+
+void Keeper::Load() {
+  while (!stopping_) {
+    std::vector<ManifestRow> rows = volume_.manifest->ReadMore();
+    if (rows.empty()) {
+      loading_ = false;
+      recovery_.FinishVolume(index_);
+      return;
+    }
+    recovery_.Adopt(index_, rows);
+    ServeSync();
+  }
+}
+
+void Keeper::Tend() {
+  if (!recovery_.done()) return;
+  if (!std::exchange(fitted_, true)) {
+    // The capacity may be smaller than it was.
+    auto lock = inventory_.Lock();
+    const bool evicted = inventory_.space(index_).free.free_bytes() > 0 &&
+                         inventory_.BackedBytes() > inventory_.limits().soft_bytes;
+    lock.unlock();
+    if (evicted) {
+      TrimVolume(inventory_, volume_, index_, inventory_.limits().soft_bytes / volume_count_);
+    }
+  }
+  KeepFloor(inventory_, volume_, index_, volume_count_ == 1);
+  if (const auto updated = UpdateManifest(false); !updated) Warn("{}", updated.error().message);
+}
+
+void Keeper::ServeSync() {
+  std::unique_lock lock(mutex_);
+  const uint64_t request = syncs_wanted_;
+  if (request == syncs_served_) return;
+  lock.unlock();
+  if (recovery_.done() && trim_wanted_.exchange(false)) TrimVolume(inventory_, volume_, index_, 0);
+  Result<> synced = UpdateManifest(true);
+  if (!synced && volume_.manifest->damaged()) synced = UpdateManifest(true);  // With a new one.
+  lock.lock();
+  last_sync_ = std::move(synced);
+  syncs_served_ = request;
+  served_.notify_all();
+}
+
+Result<> Keeper::UpdateManifest(bool durable) {
+  Manifest& manifest = *volume_.manifest;
+  if (manifest.damaged() && !loading_) KVTIER_TRY(RestartManifest());
+  // Changes that were refused go first and alone, so that they do not pile up here.
+  if (!changes_.empty()) {
+    KVTIER_TRY(manifest.Apply(changes_, false));
+    changes_ = {};
+  }
+  CollectChanges();
+  if (!changes_.empty()) unsynced_ = true;
+  if (durable ? !unsynced_.exchange(false) : changes_.empty()) return {};
+
+  Result<> updated = durable ? volume_.Sync() : Result<>();
+  if (updated) updated = manifest.Apply(changes_, durable);
+  if (updated) {
+    changes_ = {};
+    return {};
+  }
+  unsynced_ = true;
+  return updated;
+}
+
+/// Replaces a damaged manifest, and queues every block for the new one.
+Result<> Keeper::RestartManifest() {
+  Warn("the manifest of {} is damaged; writing a new one", volume_.name);
+  unsynced_ = true;
+  KVTIER_TRY(volume_.manifest->Reset());
+  changes_ = {};
+  const auto lock = inventory_.Lock();
+  Space& space = inventory_.space(index_);
+  space.added.clear();
+  space.erased.clear();
+  const BlockTable& table = inventory_.table();
+  for (Slot slot = 1; slot < table.slot_limit(); ++slot) {
+    if (table[slot].listed != 0 && table[slot].volume == index_) {
+      space.added.emplace_back(slot, table[slot].sequence);
+    }
+  }
+  return {};
+}
+
+// Both lists are taken at one instant, so a block's row never reaches the manifest before the
+// erasure of the block whose space it took.
+void Keeper::CollectChanges() {
+  auto lock = inventory_.Lock();
+  Space& space = inventory_.space(index_);
+  changes_.erased = std::exchange(space.erased, {});
+  const auto added = std::exchange(space.added, {});
+  changes_.added.reserve(added.size());
+  for (size_t i = 0; i < added.size(); ++i) {
+    if ((i + 1) % kRowsPerSlice == 0) LetOthersIn(lock);
+    const auto [slot, sequence] = added[i];
+    Entry& entry = inventory_.table()[slot];
+    if (entry.listed == 0 || entry.sequence != sequence) continue;
+    entry.in_manifest = 1;
+    changes_.added.push_back({entry.digest, inventory_.ParentOf(slot), inventory_.StampOf(slot),
+                              entry.write_id, entry.size()});
+    inventory_.Locate(slot, changes_.added.back().location);
+  }
+}
+
+}  // namespace kvtier

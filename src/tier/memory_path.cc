@@ -1,0 +1,122 @@
+#include "tier/memory_path.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace kvtier {
+namespace {
+
+/// Below this, waking a worker costs more than it saves.
+constexpr uint64_t kParallelBytes = 256 * kKiB;
+/// A read of less stays in the cache for its caller, who is about to use it.
+constexpr uint64_t kStreamingReadBytes = 512 * kKiB;
+constexpr uint64_t kMaxTaskBytes = 2 * kMiB;
+/// The work around a block's copy, in bytes that could have been copied meanwhile.
+constexpr uint64_t kBlockCostBytes = kKiB;
+
+/// A place in a batch.
+struct Cursor {
+  size_t op;
+  uint64_t chunk;
+};
+
+/// Calls `copy` with every op and a run of its chunks, in parallel. Tasks shrink towards the end of
+/// the batch, so that the threads finish together.
+template <typename Op, typename Copy>
+void ForEachRun(std::span<Op* const> ops, WorkerPool& workers, Copy copy) {
+  uint64_t left = 0;
+  for (const Op* op : ops) left += op->block.size + kBlockCostBytes;
+  std::vector<Cursor> cuts;
+  cuts.reserve(64);
+  cuts.push_back({0, 0});
+  if (left < kParallelBytes || workers.threads() == 1) cuts.push_back({ops.size(), 0});
+  for (Cursor at = cuts.back(); at.op < ops.size(); cuts.push_back(at)) {
+    const uint64_t goal =
+        std::clamp(left / (uint64_t{2} * workers.threads()), kChunkBytes / 2, kMaxTaskBytes);
+    for (uint64_t bytes = 0; bytes < goal && at.op < ops.size();) {
+      const uint64_t rest = ops[at.op]->block.size - at.chunk * kChunkBytes;
+      const uint64_t chunks = ChunkCount(goal - bytes);
+      const bool ends = chunks * kChunkBytes >= rest;
+      const uint64_t taken = ends ? rest + kBlockCostBytes : chunks * kChunkBytes;
+      at = ends ? Cursor{at.op + 1, 0} : Cursor{at.op, at.chunk + chunks};
+      bytes += taken;
+      left -= taken;
+    }
+  }
+  workers.ParallelFor(cuts.size() - 1, [&](size_t task) {
+    std::vector<Piece> mapped;
+    const Cursor end = cuts[task + 1];
+    for (Cursor at = cuts[task]; at.op < end.op || (at.op == end.op && at.chunk < end.chunk);
+         at = {at.op + 1, 0}) {
+      Op& op = *ops[at.op];
+      copy(op, at.chunk, at.op == end.op ? end.chunk : ChunkCount(op.block.size), mapped);
+    }
+    FinishStreaming();
+  });
+}
+
+}  // namespace
+
+void MapBlock(std::byte* base, const Lease& lease, std::vector<Piece>& pieces) {
+  pieces.clear();
+  uint64_t offset = 0;
+  lease.location.extents.ForEachIn(0, lease.size, [&](Extent extent) {
+    pieces.push_back({base + extent.offset, extent.size, offset});
+    offset += extent.size;
+  });
+}
+
+void ReadFromMemory(std::byte* base, std::span<ReadOp* const> ops, WorkerPool& workers) {
+  uint64_t total = 0;
+  for (ReadOp* op : ops) {
+    op->status = Status::kOk;
+    total += op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size;
+  }
+  const CopyMode mode = total >= kStreamingReadBytes ? CopyMode::kStreaming : CopyMode::kCached;
+  ForEachRun(ops, workers, [&](ReadOp& op, uint64_t first, uint64_t end, auto& mapped) {
+    const auto header = HeaderInMemory(op.lease);
+    // The header is as cold as the payload, so it is fetched now and checked after the copy.
+    for (size_t at = 0; at < std::min<size_t>(header.size(), 512); at += 64) {
+      __builtin_prefetch(header.data() + at);
+    }
+    MapBlock(base, op.lease, mapped);
+    bool intact = true;
+    for (uint64_t chunk = first; chunk < end; ++chunk) {
+      const Range range = ChunkRange(chunk, op.block.size);
+      if (op.ranged && BytesIn(op.into, range) == 0) continue;
+      const uint64_t crc = CopyRange(op.into, mapped, range, mode);
+      intact &= crc == ChunkCrc(header, chunk);
+    }
+    if (!intact || (first == 0 && !HeaderMatches(header, op.block))) {
+      std::atomic_ref(op.status).store(Status::kCorrupt, std::memory_order_relaxed);
+    }
+  });
+}
+
+void WriteToMemory(std::byte* base, std::span<WriteOp* const> ops, WorkerPool& workers) {
+  // A block of one chunk has one writer, who makes its header too. Others may have several.
+  const auto shared = [](const WriteOp& op) { return op.block.size > kChunkBytes; };
+  for (WriteOp* op : ops) {
+    if (!op->sealed && shared(*op)) op->header = RecordHeader(op->block, op->parent);
+  }
+  ForEachRun(ops, workers, [&](WriteOp& op, uint64_t first, uint64_t end, auto& mapped) {
+    if (op.sealed && op.from.empty()) return;
+    const bool own_header = !op.sealed && !shared(op);
+    if (own_header) op.header = RecordHeader(op.block, op.parent);
+    MapBlock(base, op.lease, mapped);
+    for (uint64_t chunk = first; chunk < end; ++chunk) {
+      const Range range = ChunkRange(chunk, op.block.size);
+      const uint64_t crc = op.from.empty()
+                               ? CopyRange({}, mapped, range, CopyMode::kCached)
+                               : CopyRange(mapped, op.from, range, CopyMode::kStreaming);
+      if (!op.sealed) op.header.SetChunkCrc(chunk, crc);
+    }
+    if (own_header) op.header.Seal();
+  });
+  for (WriteOp* op : ops) {
+    if (!op->sealed && shared(*op)) op->header.Seal();
+    op->state = WriteState::kWritten;
+  }
+}
+
+}  // namespace kvtier

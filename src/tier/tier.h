@@ -1,0 +1,165 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/clock.h"
+#include "block/identity.h"
+#include "block/pieces.h"
+#include "block/record.h"
+#include "kvtier/stats.h"
+#include "kvtier/status.h"
+#include "policy/eviction_policy.h"
+#include "tier/location.h"
+
+namespace kvtier {
+
+/// A pin on one block, or on room for one. Until it is released, nothing reuses that space.
+struct Lease {
+  Slot slot = kNoSlot;
+  bool lent = false;  ///< See Tier::Lend().
+  uint64_t size = 0;
+  uint64_t write_id = 0;
+  Digest parent;  ///< From Pin() on a persistent tier, if that tier holds the parent.
+  Location location;
+
+  explicit operator bool() const { return slot != kNoSlot; }
+};
+
+struct ReadOp {
+  Lease lease;
+  BlockInfo block;
+  /// Where the bytes go.
+  Pieces into;
+  /// Read and verify only the chunks that `into` touches.
+  bool ranged = false;
+  /// For a persistent tier: a second place for the whole block, and the header that it read.
+  Pieces mirror;
+  RecordHeader header;
+  Status status = Status::kMiss;
+};
+
+/// How far a WriteOp has come.
+enum class WriteState : uint8_t {
+  kWaiting,  ///< Not tried, or stuck behind one that found no room. Try again.
+  kReserved,
+  kWritten,
+  kStored,
+  kExists,  ///< The tier has the key already, and the lease is on that block.
+  kBusy,    ///< There is no room until other calls finish. Try again.
+  kTail,    ///< The earlier blocks of its chain fill the tier, and are worth more.
+  kNoRoom,
+  kTimeout,
+  kFailed,
+  kCancelled,  ///< A copy whose source was removed meanwhile.
+};
+
+struct WriteOp {
+  /// A copy from another tier needs only `size` and `write_id`.
+  BlockInfo block;
+  Digest digest;
+  Digest parent;
+  ScopeStamp stamp;
+  uint32_t header_bytes = 0;
+  /// For Reserve(): one run of memory or nothing.
+  bool contiguous = false;
+  /// Whether `header` came with the block from another tier. If not, Write() makes it.
+  bool sealed = false;
+  WriteState state = WriteState::kWaiting;
+  /// Empty if the bytes are already in the reserved memory.
+  Pieces from;
+  RecordHeader header;
+  Lease lease;
+  /// For a copy, the lease on the original. Tiers do not use it.
+  const Lease* source = nullptr;
+};
+
+enum class Probe : uint8_t {
+  kPeek,    ///< Look for blocks not found yet, and leave their recency alone.
+  kUse,     ///< Look for blocks not found yet, and count each as used.
+  kUseAll,  ///< Look for every block, and count each as used.
+};
+
+/// One level of the cache. Thread-safe, and every method works on a batch.
+/// A read is Pin, Read, Release. A write is Reserve, Write, Commit, Release.
+class Tier {
+ public:
+  Tier() = default;
+  Tier(const Tier&) = delete;
+  Tier& operator=(const Tier&) = delete;
+  virtual ~Tier() = default;
+
+  /// A tier that is not persistent is memory that this process has mapped.
+  [[nodiscard]] virtual bool persistent() const = 0;
+  /// False while none of its devices works.
+  [[nodiscard]] virtual bool usable() const = 0;
+  /// Waits until blocks from earlier runs are all known. False if the deadline comes first.
+  virtual bool AwaitRecovery(Deadline deadline) = 0;
+
+  /// Sets `found` for each block that is here.
+  virtual void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) = 0;
+  /// Replaces each 0 in `sizes` with the block's size, if it is here, and counts it as used.
+  virtual void Measure(std::span<const Digest> digests, std::span<uint64_t> sizes) = 0;
+  /// Fills in a lease for each block that is here, and counts it as used.
+  virtual void Pin(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;
+  /// Verifies and copies pinned blocks. One that is damaged is dropped from the tier.
+  virtual void Read(std::span<ReadOp* const> ops, Deadline deadline) = 0;
+  /// Empties each lease. Room that was never committed becomes free.
+  virtual void Release(std::span<Lease* const> leases) = 0;
+
+  /// Makes room, evicting as needed, and never waits for other calls. Takes kWaiting ops, in chain
+  /// order.
+  virtual void Reserve(std::span<WriteOp* const> ops) = 0;
+  /// Takes the kReserved ops to kWritten, kTimeout or kFailed.
+  virtual void Write(std::span<WriteOp* const> ops, Deadline deadline) = 0;
+  /// Takes the kWritten ops to kStored, or to kExists where another writer came first.
+  virtual void Commit(std::span<WriteOp* const> ops) = 0;
+
+  /// Takes blocks out of the index, and fills in a lease for each that was there.
+  virtual void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;
+  /// Whether a pinned block is still in the index.
+  [[nodiscard]] virtual bool IsListed(const Lease& lease) = 0;
+  /// Makes the records of unlisted blocks unreadable. Sync() makes that durable.
+  virtual Result<> Destroy(std::span<Lease* const> leases, Deadline deadline) = 0;
+  /// Frees the blocks of a generation that has been cleared.
+  virtual void DropScope(ScopeStamp stamp) = 0;
+  /// Makes every commit and removal so far durable.
+  virtual Result<> Sync(Deadline deadline) = 0;
+  /// How often a sync has shown that committed bytes did not reach a device.
+  [[nodiscard]] virtual uint64_t lost_syncs() const = 0;
+
+  /// For a tier in memory: the bytes and the header behind a lease.
+  virtual void Map(const Lease& lease, std::vector<Piece>& pieces) const = 0;
+  [[nodiscard]] virtual std::span<const std::byte> HeaderOf(const Lease& lease) const = 0;
+  /// Notes that a lease is in a user's hands, so that writers do not wait for its release.
+  virtual void Lend(Lease& lease) = 0;
+
+  [[nodiscard]] virtual TierStats Stats() = 0;
+};
+
+/// Pointers to each element, or to one member of each, which is how tiers take their batches.
+template <typename Items, typename Project = std::identity>
+auto PointersTo(Items& items, Project project = {}) {
+  std::vector<decltype(&std::invoke(project, *std::begin(items)))> pointers;
+  pointers.reserve(std::size(items));
+  for (auto& item : items) pointers.push_back(&std::invoke(project, item));
+  return pointers;
+}
+
+/// Releases a batch of leases when it goes out of scope. They must outlive it.
+class Leases {
+ public:
+  Leases(Tier& tier, std::vector<Lease*> leases) : tier_(tier), leases_(std::move(leases)) {}
+  Leases(const Leases&) = delete;
+  Leases& operator=(const Leases&) = delete;
+  ~Leases() { tier_.Release(leases_); }
+
+  [[nodiscard]] std::span<Lease* const> all() const { return leases_; }
+
+ private:
+  Tier& tier_;
+  std::vector<Lease*> leases_;
+};
+
+}  // namespace kvtier

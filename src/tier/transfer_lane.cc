@@ -1,0 +1,235 @@
+#include "tier/transfer_lane.h"
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "block/record.h"
+
+namespace kvtier {
+namespace {
+
+/// A chunk may lie in as many runs as it has pages.
+constexpr uint32_t kMaxRunsPerPart = kChunkBytes / kPageBytes;
+
+void Append(std::vector<iovec>& vectors, std::byte* data, uint64_t size) {
+  if (!vectors.empty() &&
+      static_cast<std::byte*>(vectors.back().iov_base) + vectors.back().iov_len == data) {
+    vectors.back().iov_len += size;
+  } else {
+    vectors.push_back({data, size});
+  }
+}
+
+/// Leaves in a request what a short transfer did not move.
+void Advance(IoRequest& request, uint64_t bytes) {
+  request.offset += bytes;
+  while (bytes > 0) {
+    iovec& first = request.vectors.front();
+    const uint64_t taken = std::min<uint64_t>(bytes, first.iov_len);
+    first = {static_cast<std::byte*>(first.iov_base) + taken, first.iov_len - taken};
+    if (first.iov_len == 0) request.vectors = request.vectors.subspan(1);
+    bytes -= taken;
+  }
+  // Direct I/O cannot go on from the middle of a page.
+  request.cached |= request.offset % kPageBytes != 0;
+}
+
+}  // namespace
+
+TransferLane::TransferLane(const Volumes& volumes, uint32_t max_depth, bool try_io_uring,
+                           std::chrono::nanoseconds stall)
+    : volumes_(volumes),
+      stall_(stall),
+      uring_(try_io_uring ? MakeUringQueue(max_depth + kMaxRunsPerPart) : nullptr),
+      staging_(max_depth * kMaxGroupBytes),
+      flights_(max_depth) {
+  staging_.AdviseHugePages();
+}
+
+uint64_t TransferLane::Run(TransferPlan& plan, uint32_t depth) {
+  plan_ = &plan;
+  // The kernel would hand a buffered write to a thread of its own anyway, and start no writeback.
+  const bool buffered_write = plan.job.kind == IoKind::kWrite && plan.job.parts.front().cached;
+  queue_ = uring_ && !buffered_write ? uring_.get() : threads_.get();
+  idle_.clear();
+  for (auto index = static_cast<uint32_t>(flights_.size()); index > 0;) idle_.push_back(--index);
+  retries_.clear();
+  tallies_.assign(volumes_.size(), {});
+  transfers_ = 0;
+  try {
+    while (true) {
+      while (in_flight_ < depth && StartNext()) {
+      }
+      if (in_flight_ == 0) break;
+      Complete(Await());
+    }
+  } catch (...) {
+    plan.abandoned = true;
+    while (in_flight_ > 0) Await();
+    throw;
+  }
+  for (size_t i = 0; i < tallies_.size(); ++i) {
+    const Tally& tally = tallies_[i];
+    if (tally.parts > 0) volumes_[i]->breaker.Record(tally.parts, tally.failures, tally.error);
+  }
+  return transfers_;
+}
+
+bool TransferLane::StartNext() {
+  if (plan_->abandoned) return false;
+  if (!retries_.empty()) {
+    const Group group = retries_.back();
+    retries_.pop_back();
+    Start(group);
+    return true;
+  }
+  const size_t next = plan_->next_group++;
+  if (next >= plan_->groups.size()) return false;
+  const Group group = plan_->groups[next];
+  // Earlier groups have all been taken, and preparing one never waits for a drive.
+  while (group.first >= plan_->job.barrier && plan_->parts_begun < plan_->job.barrier) {
+    if (plan_->abandoned) return false;
+    std::this_thread::yield();
+  }
+  Start(group);
+  plan_->parts_begun += group.end - group.first;
+  return true;
+}
+
+void TransferLane::Start(Group group) {
+  TransferJob& job = plan_->job;
+  const bool late = Now() >= job.deadline;
+  if (late || volumes_[job.parts[group.first].volume]->breaker.stalled()) {
+    for (size_t i = group.first; i < group.end; ++i) job.parts[i].status = Status::kTimeout;
+    return;
+  }
+  const uint32_t index = idle_.back();
+  idle_.pop_back();
+  Flight& flight = flights_[index];
+  flight.group = group;
+  flight.status = Status::kOk;
+  Prepare(index);
+  flight.pending = flight.ios.size();
+  for (Io& io : flight.ios) Submit(io);
+}
+
+/// Calls `visit` with the index of each part of a flight, and the memory that holds it.
+template <typename Visit>
+void TransferLane::ForEachPart(uint32_t index, Visit visit) {
+  std::byte* staged = staging_.data() + index * kMaxGroupBytes;
+  for (size_t i = flights_[index].group.first; i < flights_[index].group.end; ++i) {
+    const Part& part = plan_->job.parts[i];
+    const Piece piece{staged, part.range.size(), part.range.begin};
+    visit(i, part.in_place.empty() ? Pieces(&piece, 1) : part.in_place);
+    if (part.in_place.empty()) staged += PaddedBytes(part);
+  }
+}
+
+void TransferLane::Prepare(uint32_t index) {
+  const TransferJob& job = plan_->job;
+  Flight& flight = flights_[index];
+  flight.vectors.clear();
+  ForEachPart(index, [&](size_t i, Pieces memory) {
+    const Part& part = job.parts[i];
+    const uint64_t padding = PaddedBytes(part) - part.range.size();  // Only staged parts have any.
+    ForEachPiece(memory, part.range, [&](const Piece& piece) {
+      Append(flight.vectors, piece.data, piece.size + padding);
+      if (job.kind == IoKind::kWrite) std::memset(piece.data + piece.size, 0, padding);
+    });
+    if (job.kind == IoKind::kWrite) job.handle(i, memory);
+  });
+
+  const Part& first = job.parts[flight.group.first];
+  Volume& volume = *volumes_[first.volume];
+  flight.ios.clear();
+  flight.vectors.reserve(kMaxRunsPerPart);
+  ForEachRun(first, [&](Extent run) {
+    std::span vectors(flight.vectors);
+    if (run.size < PaddedBytes(first)) {
+      // The group is this one staged part, whose last vector is cut at the end of each run.
+      const iovec rest = flight.vectors.back();
+      flight.vectors.back().iov_len = run.size;
+      if (rest.iov_len > run.size) {
+        flight.vectors.push_back(
+            {static_cast<std::byte*>(rest.iov_base) + run.size, rest.iov_len - run.size});
+      }
+      vectors = vectors.last(1);
+    }
+    flight.ios.push_back({.device = volume.device.get(),
+                          .threads = &volume.io_threads,
+                          .request = {job.kind, first.cached, run.offset, vectors},
+                          .tag = index});
+  });
+}
+
+void TransferLane::Submit(Io& io) {
+  queue_->Start(&io);
+  ++in_flight_;
+  ++tallies_[plan_->job.parts[flights_[io.tag].group.first].volume].in_flight;
+  ++transfers_;
+}
+
+Io& TransferLane::Await() {
+  Io* io = nullptr;
+  while ((io = queue_->Wait(Now() + stall_)) == nullptr) {
+    for (size_t i = 0; i < tallies_.size(); ++i) {
+      if (tallies_[i].in_flight > 0 && !std::exchange(tallies_[i].stalled, true)) {
+        volumes_[i]->breaker.BeginStall();
+      }
+    }
+  }
+  const size_t volume = plan_->job.parts[flights_[io->tag].group.first].volume;
+  if (std::exchange(tallies_[volume].stalled, false)) volumes_[volume]->breaker.EndStall();
+  --tallies_[volume].in_flight;
+  --in_flight_;
+  return *io;
+}
+
+void TransferLane::Complete(Io& io) {
+  Flight& flight = flights_[io.tag];
+  const bool interrupted = io.result == -EINTR || io.result == -EAGAIN;
+  if (io.result > 0) Advance(io.request, static_cast<uint64_t>(io.result));
+  if (interrupted || (io.result > 0 && !io.request.vectors.empty())) {
+    if (Now() < plan_->job.deadline) return Submit(io);
+    flight.status = Status::kTimeout;
+  } else if (io.result == 0 && io.request.kind == IoKind::kRead) {
+    flight.status = Status::kCorrupt;
+  } else if (io.result <= 0) {
+    flight.status = Status::kIoError;
+    flight.error = io.result == 0 ? EIO : static_cast<int>(-io.result);
+  }
+  if (--flight.pending == 0) Finish(io.tag);
+}
+
+void TransferLane::Finish(uint32_t index) {
+  TransferJob& job = plan_->job;
+  const Flight& flight = flights_[index];
+  const Group group = flight.group;
+  idle_.push_back(index);
+  if (flight.status != Status::kOk && group.end - group.first > 1) {
+    // Each part is tried alone, so that a bad sector costs only the block that lies on it.
+    for (size_t i = group.first; i < group.end; ++i) retries_.push_back({i, i + 1});
+    return;
+  }
+  Part& first = job.parts[group.first];
+  if (flight.status == Status::kIoError && !first.in_place.empty()) {
+    // The kernel cannot pin every kind of memory, and that is no fault of the drive's.
+    first.in_place = {};
+    retries_.push_back(group);
+    return;
+  }
+  Tally& tally = tallies_[first.volume];
+  tally.parts += group.end - group.first;
+  if (flight.status == Status::kIoError) {
+    ++tally.failures;
+    tally.error = flight.error;
+  }
+  ForEachPart(index, [&](size_t i, Pieces memory) {
+    job.parts[i].status = flight.status;
+    if (job.kind == IoKind::kRead && flight.status == Status::kOk) job.handle(i, memory);
+  });
+  if (job.kind == IoKind::kRead) FinishStreaming();
+}
+
+}  // namespace kvtier
