@@ -2,5 +2,5 @@ from collections.abc import Callable, Sequence
 
 from kvtier import Store
 
-def run(arguments: Sequence[str], open_store: Callable[[str], Store]) -> int:
-    """Run the `kvtier` command. `bench --api python` passes `open_store` its configs as JSON."""
+# Runs the `kvtier` command. `bench --api python` passes `open_store` its configs as JSON.
+def run(arguments: Sequence[str], open_store: Callable[[str], Store]) -> int: ...

@@ -9,13 +9,13 @@ from kvtier import _bench
 
 
 def main(argv: Sequence[str]) -> int:
-    """Run the command line after `kvtier`, such as `["bench", "--api", "python"]`."""
+    """Run `kvtier bench` with the options in `argv`, and return its exit status."""
     # The harness prepares up to millions of objects, and a collection in the middle of a timed
     # call would charge the store for walking them.
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return _bench.run(argv, lambda config: kvtier.open(json.loads(config)))
+        return _bench.run(["bench", *argv], lambda config: kvtier.open(json.loads(config)))
     finally:
         if was_enabled:
             gc.enable()

@@ -39,12 +39,19 @@ CLI::Validator Between(uint64_t low, uint64_t high) {
   return {check, ""};
 }
 
+/// Turns "64K" into "65536".
+bool ExpandUnit(std::string& text) {
+  try {
+    return !text.starts_with('-') && CLI::AsSizeValue(/*kb_is_1000=*/false)(text).empty();
+  } catch (const CLI::ValidationError&) {
+    return false;
+  }
+}
+
 CLI::Validator SizeUpTo(uint64_t high) {
   const auto check = [=](std::string& text) {
     const std::string given = text;
-    const bool valid = !text.starts_with('-') &&
-                       CLI::AsSizeValue(/*kb_is_1000=*/false)(text).empty() &&
-                       Between(1, high)(text).empty();
+    const bool valid = ExpandUnit(text) && Between(1, high)(text).empty();
     return valid ? std::string()
                  : fmt::format("\"{}\" is not a size from 1 to {}, such as 12000, 64K or 2M", given,
                                bench::SizeText(high));

@@ -16,6 +16,8 @@ namespace {
 constexpr double kBytesPerBlock = 512;
 constexpr double kNativeBytesPerPiece = 64;
 constexpr double kPythonBytesPerPiece = 512;
+/// Headers, the manifest and fragmentation come on top of a disk tier's capacity.
+constexpr double kDiskSlack = 1.5;
 
 double MemoryNeeded(const Plan& plan, const Cell& cell) {
   const Shape& shape = cell.shape;
@@ -25,7 +27,10 @@ double MemoryNeeded(const Plan& plan, const Cell& cell) {
   double bytes = 2.0 * static_cast<double>(plan.working_set_bytes) +
                  static_cast<double>(shape.blocks) * (kBytesPerBlock + shape.pieces * per_piece);
   if (cell.kind->has_memory()) {
-    bytes += payload / (cell.kind->has_disk() ? kStackShare : plan.memory_tier.low_watermark);
+    // Only lookups leave part of the capacity untouched.
+    const double held =
+        cell.kind->op == "lookup" ? payload : static_cast<double>(shape.padded_bytes());
+    bytes += held / (cell.kind->has_disk() ? kStackShare : plan.memory_tier.low_watermark);
   }
   if (cell.kind->is_transfer() && !cell.kind->has_disk()) bytes += payload;  // The ceiling's arena.
   // The store, the ceiling and the peer each keep their files in the page cache.
@@ -36,8 +41,8 @@ double MemoryNeeded(const Plan& plan, const Cell& cell) {
 double DiskNeeded(const Plan& plan, const Cell& cell) {
   if (!cell.kind->has_disk()) return 0;
   const Shape& shape = cell.shape;
-  const double per_block = static_cast<double>(shape.block_bytes) + kBytesPerBlock;
-  const double store = static_cast<double>(shape.blocks) * per_block / plan.disk_tier.low_watermark;
+  const double store =
+      kDiskSlack * static_cast<double>(shape.padded_bytes()) / plan.disk_tier.low_watermark;
   if (!cell.kind->is_transfer()) return store;
   const uint64_t peer =
       std::min(shape.blocks, FilePeer::kMaxFiles) * RoundUp(shape.block_bytes, kPageBytes);

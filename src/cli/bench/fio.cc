@@ -28,6 +28,7 @@ std::string Contents(const std::filesystem::path& path) {
 Result<> RunFio(std::vector<std::string> arguments, const std::filesystem::path& log) {
   arguments.insert(arguments.begin(), "fio");
   std::vector<char*> argv;
+  argv.reserve(arguments.size() + 1);
   for (std::string& argument : arguments) argv.push_back(argument.data());
   argv.push_back(nullptr);
 

@@ -35,10 +35,9 @@ struct Footprint {
 
 Result<Footprint> MeasureFootprint(Rig& rig, const Cell& cell) {
   const auto before = static_cast<double>(ResidentBytes());
-  const auto subject = Subject::OpenFilled(rig, cell);
+  const auto subject = Subject::Open(rig, cell);
   KVTIER_TRY(subject);
-  // A tier that has been full for a while may hold more than one that has only just filled.
-  KVTIER_TRY((*subject)->Run(Op::kPut, /*generation=*/1));
+  KVTIER_TRY((*subject)->FillUntilEvicting());
   const auto after = static_cast<double>(ResidentBytes());
   return (*subject)->Nearest().map(
       [&](TierStats&& tier) { return Footprint{after - before, std::move(tier)}; });

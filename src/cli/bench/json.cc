@@ -106,7 +106,7 @@ Result<std::string> ConfigToJson(const Config& config) {
   storage["backpressure"]["circuit_breaker"] = {{"error_rate", config.circuit_breaker.error_rate},
                                                 {"open_s", config.circuit_breaker.open_s}};
 
-  const std::string text = Dump({{"storage", storage}});
+  std::string text = Dump({{"storage", storage}});
   const Result<Config> parsed = ParseConfig(text);
   KVTIER_TRY(parsed);
   if (*parsed != config) return Fail(ErrorCode::kConfig, "settings were lost in {}", text);

@@ -40,6 +40,7 @@ Result<> Pass::Check(size_t thread, size_t index) {
 Result<Sample> Pass::Run() {
   if (op_ == Op::kGet) KVTIER_TRY(workload_.Poison());
   std::vector<std::vector<double>> call_seconds;
+  call_seconds.reserve(calls_.size());
   for (const auto& calls : calls_) call_seconds.emplace_back(calls.size());
 
   const Result<double> seconds = TimeThreads(calls_.size(), [&](uint32_t thread) {

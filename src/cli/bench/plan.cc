@@ -34,8 +34,9 @@ constexpr std::array<CellKind, 16> kKinds{{
 constexpr uint64_t kMinWorkingSetBytes = 4 * kPageBytes;
 constexpr uint32_t kMaxDefaultCopyThreads = 8;
 constexpr uint64_t kChainBlocks = 512;
-/// For the cells that measure the index, where a block's size is beside the point.
-constexpr uint64_t kSmallBlockBytes = 512;
+/// For the cells that measure the index. On disk a smaller block would still take a page.
+constexpr uint64_t kSmallMemoryBlockBytes = 512;
+constexpr uint64_t kSmallDiskBlockBytes = kPageBytes;
 constexpr uint64_t kSetupBatch = 128;
 
 bool Selects(const std::vector<std::string>& filter, std::string_view name) {
@@ -102,9 +103,11 @@ std::vector<Shape> BaseShapes(const Plan& plan, const CellKind& kind) {
   const Options& options = plan.options;
   if (!kind.is_transfer() && kind.measure != MemoryFootprint) {
     const uint64_t blocks = kind.op == "restart" ? options.restart_blocks : options.stored_blocks;
-    return {{.block_bytes = kSmallBlockBytes, .blocks = blocks}};
+    const uint64_t size = kind.has_disk() ? kSmallDiskBlockBytes : kSmallMemoryBlockBytes;
+    return {{.block_bytes = size, .blocks = blocks}};
   }
   std::vector<Shape> shapes;
+  shapes.reserve(options.block_sizes.size());
   for (const uint64_t size : options.block_sizes) {
     shapes.push_back({.block_bytes = size,
                       .blocks = plan.working_set_bytes / size,

@@ -66,7 +66,7 @@ Subject::Subject(Rig& rig, const Cell& cell, TempFolders folders, std::optional<
     : rig_(rig), shape_(cell.shape), folders_(std::move(folders)), config_(rig.plan().settings) {
   const Plan& plan = rig.plan();
   if (!cell.kind->has_disk()) {
-    config_.tiers = {Holding(plan.memory_tier, shape_.bytes())};
+    config_.tiers = {Holding(plan.memory_tier, shape_.padded_bytes())};
     config_.durability = Durability::kRelaxed;
     return;
   }
@@ -74,7 +74,7 @@ Subject::Subject(Rig& rig, const Cell& cell, TempFolders folders, std::optional<
     config_.tiers.push_back(plan.memory_tier);
     config_.tiers.back().capacity_bytes = DivideUp(shape_.bytes(), kStackShare);
   }
-  TierConfig& disk = config_.tiers.emplace_back(Holding(plan.disk_tier, shape_.bytes()));
+  TierConfig& disk = config_.tiers.emplace_back(Holding(plan.disk_tier, shape_.padded_bytes()));
   disk.paths = folders_.paths();
   disk.min_free_bytes = 0;  // The plan has checked the space.
   disk.page_cache = page_cache.value_or(disk.page_cache);
@@ -86,6 +86,15 @@ Subject::~Subject() { std::ignore = rig_.driver().Close(); }
 Result<Sample> Subject::Run(Op op, uint64_t generation) {
   const Workload workload(rig_.memory(), shape_, generation);
   return Pass(rig_.driver(), workload, op).Run();
+}
+
+Result<uint64_t> Subject::FillUntilEvicting() {
+  for (uint64_t generation = 0;; ++generation) {
+    KVTIER_TRY(Run(Op::kPut, generation));
+    const Result<std::vector<TierStats>> tiers = rig_.driver().Tiers();
+    KVTIER_TRY(tiers);
+    if (tiers->back().blocks < (generation + 1) * shape_.blocks) return generation;
+  }
 }
 
 Result<> Subject::DropCache() {

@@ -51,6 +51,9 @@ class Subject {
 
   /// Runs `op` on every block of one generation.
   Result<Sample> Run(Op op, uint64_t generation = 0);
+  /// Puts one generation after another into an empty store, until its last tier has had to evict.
+  /// Returns the last generation put.
+  Result<uint64_t> FillUntilEvicting();
 
   /// Drops the store's files from the page cache.
   Result<> DropCache();

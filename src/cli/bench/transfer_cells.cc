@@ -77,9 +77,10 @@ Result<Row> RaceEvictingPuts(Rig& rig, const Cell& cell, std::optional<bool> pag
   KVTIER_TRY(opened);
   Subject& subject = **opened;
   const TierConfig& last_tier = subject.config().tiers.back();
-  uint64_t generation = 0;
+  const Result<uint64_t> filled = subject.FillUntilEvicting();
+  KVTIER_TRY(filled);
+  uint64_t generation = *filled;
   const RoundFn put = [&] { return subject.Run(Op::kPut, ++generation); };
-  while (generation * cell.shape.bytes() < *last_tier.capacity_bytes) KVTIER_TRY(put());
 
   const Result<Rivals> rivals = cell.kind->has_disk()
                                     ? DiskRivals(rig, cell, Op::kPut, last_tier.page_cache)

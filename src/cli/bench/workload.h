@@ -8,6 +8,7 @@
 
 #include "cli/bench/driver.h"
 #include "cli/bench/machine.h"
+#include "cli/bench/options.h"
 
 namespace kvtier::bench {
 
@@ -29,6 +30,9 @@ struct Shape {
   uint64_t calls_per_chain = 1;
 
   [[nodiscard]] uint64_t bytes() const { return block_bytes * blocks; }
+  /// A capacity that holds every block. A tier bounds its padding and headers too, so it may evict
+  /// small blocks before their payload alone has filled it.
+  [[nodiscard]] uint64_t padded_bytes() const { return RoundUp(block_bytes, kPageBytes) * blocks; }
 };
 
 /// For each caller thread, its batches in order.
