@@ -1,5 +1,7 @@
 #include "config/problem.h"
 
+#include <yaml-cpp/emitter.h>
+
 #include <algorithm>
 #include <locale>
 #include <numeric>
@@ -36,8 +38,10 @@ std::string Problem::Describe(std::string_view file) const {
 }
 
 std::string Quote(std::string_view text) {
-  return fmt::format("{:?}{}", text.substr(0, kMaxQuotedBytes),
-                     text.size() > kMaxQuotedBytes ? "..." : "");
+  // Not fmt's "{:?}", which in fmt 9 asserts on bytes that are not UTF-8.
+  YAML::Emitter quoted;
+  quoted << YAML::DoubleQuoted << std::string(text.substr(0, kMaxQuotedBytes));
+  return std::string(quoted.c_str()) + (text.size() > kMaxQuotedBytes ? "..." : "");
 }
 
 // Not fmt::join, in which GCC 12 sees a false buffer overflow at -O3.

@@ -210,13 +210,13 @@ class Reader::Pass {
 void Reader::Read(const Scope& scope, std::span<Wanted> blocks, ReadMode mode, Deadline deadline) {
   Pass first(*this, scope, mode, deadline, true);
   first.Run(PointersTo(blocks));
+  shared_reads_.Add(first.followers().size());
   std::vector<Wanted*> again;
   for (auto& [wanted, block, flight] : first.followers()) {
     if (flight && !flights_.Await(*flight, deadline)) {
       wanted->status = Status::kTimeout;
       continue;
     }
-    shared_reads_.Add();
     if (flight && mode != ReadMode::kWarm && Flights::Serve(*flight, block, wanted->into)) {
       wanted->status = Status::kOk;
       wanted->write_id = block.write_id;

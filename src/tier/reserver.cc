@@ -40,12 +40,19 @@ class Reserver::Batch {
     if (limits_.on_disk) placed = PlaceFrames(placed);
     for (size_t i = 0; i < admitted; ++i) Finish(*admitted_[i], i < placed);
     if (placed < admitted) stuck_ = admitted_[placed];
-    const bool progress =
-        placed > 0 || std::ranges::count(ops_, WriteState::kExists, &WriteOp::state) > 0;
-    // Once what was placed is committed it can be evicted, which may make room for the rest.
-    if (stuck_ == nullptr || progress) return;
-    const bool chain_too_long = admitted == 0 && (orphan_ || growing_ != kNoSlot);
-    Refuse(chain_too_long ? WriteState::kTail : WriteState::kNoRoom);
+    if (stuck_ == nullptr) return;
+    const std::vector<WriteOp*> refused = StuckChain();
+    const bool busy = others_at_work_ && blocked_by_others_ && !orphan_;
+    if (!busy) owner_.Remember(refused.back()->digest);
+    // What this batch holds can be evicted once it is released, which may make room for the rest.
+    if (placed > 0 || std::ranges::count(ops_, WriteState::kExists, &WriteOp::state) > 0) return;
+    const bool tail = admitted == 0 && (orphan_ || growing_ != kNoSlot);
+    for (WriteOp* op : refused) {
+      op->state = busy ? WriteState::kBusy : tail ? WriteState::kTail : WriteState::kNoRoom;
+    }
+    // Blocks that are written behind were acknowledged, so to their writer this is an eviction.
+    if (!busy && tail && limits_.on_disk && stuck_->sealed)
+      inventory_.CountEvictions(refused.size());
   }
 
  private:
@@ -190,20 +197,14 @@ class Reserver::Batch {
     op.state = WriteState::kReserved;
   }
 
-  /// Gives the verdict on the op that is stuck, and on the rest of its chain.
-  void Refuse(WriteState verdict) {
-    const bool busy = others_at_work_ && blocked_by_others_ && !orphan_;
-    const WriteOp* last = nullptr;
-    for (auto op = std::ranges::find(ops_, stuck_); op != ops_.end(); ++op) {
-      if ((*op)->state != WriteState::kWaiting) continue;
-      if (last != nullptr && (*op)->parent != last->digest) break;
-      (*op)->state = busy ? WriteState::kBusy : verdict;
-      if ((*op)->state == WriteState::kTail && (*op)->sealed && limits_.on_disk)
-        inventory_.CountEvictions(1);
-      last = *op;
+  /// The op that found no room, and the rest of its chain.
+  [[nodiscard]] std::vector<WriteOp*> StuckChain() const {
+    std::vector<WriteOp*> chain = {stuck_};
+    for (auto op = std::ranges::find(ops_, stuck_) + 1; op != ops_.end(); ++op) {
+      if ((*op)->state != WriteState::kWaiting || (*op)->parent != chain.back()->digest) break;
+      chain.push_back(*op);
     }
-    if (busy || last == nullptr) return;
-    owner_.refused_[owner_.next_refused_++ % owner_.refused_.size()] = last->digest;
+    return chain;
   }
 
   uint64_t FreeBytes(size_t volume) { return inventory_.space(volume).free.free_bytes(); }
@@ -283,6 +284,11 @@ class Reserver::Batch {
   bool orphan_ = false;
   size_t drained_ = 0;
 };
+
+void Reserver::Remember(Digest end) {
+  if (std::ranges::count(refused_, end) > 0) return;
+  refused_[next_refused_++ % refused_.size()] = end;
+}
 
 void Reserver::Reserve(std::span<WriteOp* const> ops) { Batch(*this, ops).Run(); }
 

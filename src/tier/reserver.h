@@ -24,6 +24,8 @@ class Reserver {
  private:
   class Batch;
 
+  void Remember(Digest end);
+
   Inventory& inventory_;
   const Volumes& volumes_;
   size_t next_volume_ = 0;
@@ -31,7 +33,7 @@ class Reserver {
   bool draining_ = false;
   /// The ends of chains that were refused lately. A block that continues one could never be reached
   /// from its head, so it may not evict.
-  std::array<Digest, 32> refused_{};
+  std::array<Digest, 64> refused_{};
   size_t next_refused_ = 0;
 };
 

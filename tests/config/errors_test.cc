@@ -66,7 +66,7 @@ TEST_F(ConfigErrors, UnknownAndMisplacedKeysGetAHint) {
                     {"storage: {call_s: 1}", "it belongs under storage.timeouts"},
                     {"storage: {timeouts: {zzz: 1}}", "the choices are call_s, per_gb_s, flush_s"},
                     {"storage: {fallback_local: {name: a}}", "not apply to storage.fallback_local"},
-                    {"storage: {\"\\0\xff\": 1}", R"(unknown key "\x00\xff")"}});
+                    {"storage: {\"\\0\xff\": 1}", "unknown key \"\\x00\uFFFD\""}});
   ExpectRefused(3, {{WithMemory("capacity: 1"), "did you mean \"capacity_gb\"?"},
                     {WithMemory("path: /a"), "it belongs in a filesystem or nvme tier"},
                     {WithDisk("path: /a, prefault: true"), "it belongs in a memory tier"},

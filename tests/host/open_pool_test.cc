@@ -1,0 +1,161 @@
+#include "host/directory.h"
+#include "support/rig.h"
+
+namespace kvtier {
+namespace {
+
+using std::filesystem::perms;
+using testing::HasSubstr;
+
+constexpr size_t kBlock = 5000;
+
+class Opening : public Rig {
+ protected:
+  Opening() {
+    config_.tiers = {MemoryTier(kMiB), Disk()};
+    config_.fallback_local = DiskTier({Drive(1)}, 64 * kMiB);
+    config_.fallback_local->name = "fallback_local";
+  }
+
+  /// Makes the first drive unreachable, as a lost mount would, and opens the pool without it.
+  void Unplug() {
+    EXPECT_TRUE(!session_ || session_->Flush());
+    session_ = nullptr;
+    create_directories(Drive());
+    rename(Drive(), root_ / "away");
+    WriteAll(Drive(), "");
+    Open();
+  }
+
+  void PlugIn() {
+    EXPECT_TRUE(session_->Flush());
+    session_ = nullptr;
+    remove(Drive());
+    rename(root_ / "away", Drive());
+    Open();
+  }
+};
+
+TEST_F(Opening, MakesPrivateFilesAndLeavesTheGivenDirectoryAlone) {
+  create_directories(Drive());
+  permissions(Drive(), perms::all);
+  Open();
+  Put({"a"}, kBlock);
+  ASSERT_TRUE(session_->Flush());
+  EXPECT_EQ(status(Drive()).permissions(), perms::all);
+  for (const auto& entry : std::filesystem::recursive_directory_iterator(Drive())) {
+    EXPECT_EQ(entry.status().permissions() & (perms::group_all | perms::others_all), perms::none)
+        << entry.path();
+  }
+  EXPECT_FALSE(exists(Drive(1)));
+}
+
+TEST_F(Opening, FallsBackWhenTheDiskCannotBeUsed) {
+  Unplug();
+  EXPECT_EQ(TierAt(1).state, "skipped");
+  EXPECT_THAT(TierAt(1).reason, HasSubstr("Not a directory"));
+  Put({"a"}, kBlock);
+  Reopen();
+  EXPECT_EQ(Hits({"a"}, kBlock), 1);
+  EXPECT_EQ(TierAt(2).hits, 1);
+}
+
+TEST_F(Opening, SkipsADirectoryThatIsLocked) {
+  const auto holder = Directory::Open(Drive());
+  Open();
+  EXPECT_THAT(TierAt(1).reason, HasSubstr("locked"));
+  EXPECT_EQ(TierAt(2).state, "ready");
+}
+
+TEST_F(Opening, SkipsAnEmptyDiskThatIsBelowItsFloor) {
+  config_.tiers[1].min_free_bytes = uint64_t{1} << 50;
+  Open();
+  EXPECT_THAT(TierAt(1).reason, HasSubstr("min_free_gb"));
+}
+
+TEST_F(Opening, StaysInMemoryIfNoDiskIsEnabledAndSaysWhichTierIsOff) {
+  config_.tiers[1].enabled = false;
+  testing::internal::CaptureStderr();
+  Open();
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              HasSubstr("\"disk\" is listed but not enabled"));
+  EXPECT_EQ(TierAt(1).state, "disabled");
+  EXPECT_TRUE(is_empty(root_));
+}
+
+TEST_F(Opening, FailsWithEveryReasonIfNothingCanBeUsed) {
+  config_.tiers = {Disk()};
+  WriteAll(Drive(0), "");
+  WriteAll(Drive(1), "");
+  const Error error = TryOpen().error();
+  EXPECT_EQ(error.code, ErrorCode::kUnavailable);
+  EXPECT_THAT(error.message,
+              testing::AllOf(HasSubstr("\"disk\""), HasSubstr("\"fallback_local\"")));
+}
+
+TEST_F(Opening, BindsMemoryToANodeAndRefusesOneThatDoesNotExist) {
+  config_.tiers[0].numa_node = 1000;
+  EXPECT_EQ(TryOpen().error().code, ErrorCode::kConfig);
+  config_.tiers[0].numa_node = 0;
+  Open();
+  EXPECT_THAT(TierAt(0).access, HasSubstr("on NUMA node 0"));
+}
+
+TEST_F(Opening, MapsAPoolFarLargerThanTheMachineWithoutTouchingIt) {
+  Open({MemoryTier(256 * kGiB)});
+  Put({"a"}, kBlock);
+  EXPECT_EQ(Hits({"a"}, kBlock), 1);
+}
+
+TEST_F(Opening, RefusesANewerFormatUntouched) {
+  create_directories(FileOf(""));
+  WriteAll(FileOf("generations"), "kvtier-format 2\n");
+  WriteAll(FileOf("blocks"), "theirs");
+  Open();
+  Remove({"a"});
+  EXPECT_THAT(TierAt(1).reason, HasSubstr("format 2"));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(FileOf("")), {}), 2);
+  EXPECT_EQ(ReadAll(FileOf("blocks")), "theirs");
+}
+
+TEST_F(Opening, ADriveLearnsWhatWasRemovedWhileItWasAway) {
+  Open();
+  ASSERT_TRUE(session_->Clear());  // So that the two drives' generations differ.
+  Put({"a", "b"}, kBlock);
+  Unplug();
+  Remove({"a"});
+  PlugIn();
+  EXPECT_EQ(Present({"a"}), 0);
+  Put({"a"}, kBlock);
+  Reopen();
+  EXPECT_EQ(Hits({"a", "b"}, kBlock), 2);
+}
+
+TEST_F(Opening, ADriveLearnsWhatWasClearedWhileItWasAway) {
+  Open();
+  Put({"a"}, kBlock);
+  Unplug();
+  ASSERT_TRUE(session_->Clear());
+  PlugIn();
+  EXPECT_EQ(TierAt(1).blocks, 0);
+}
+
+TEST_F(Opening, TheFallbackLearnsWhatWasRemovedWhileItWasIdle) {
+  Unplug();
+  Put({"a", "b"}, kBlock);
+  PlugIn();
+  Remove({"a"});
+  Unplug();
+  EXPECT_EQ(Present({"a"}), 0);
+  EXPECT_EQ(Hits({"b"}, kBlock), 1);
+}
+
+TEST_F(Opening, ARemovalThatNoDriveCanRecordIsReported) {
+  config_.fallback_local.reset();
+  Unplug();
+  EXPECT_THAT(Remove({"a"}), AllAre(Status::kIoError));
+  EXPECT_THAT(session_->Clear().error().message, HasSubstr("cannot be reached"));
+}
+
+}  // namespace
+}  // namespace kvtier
