@@ -113,7 +113,7 @@ def tight_limits(folder):
     round_trip(folder, "direct")
     with kvtier.open(config(memory_tier(1024))) as store:
         assert all(store.put(chain("big", 4), [bytes(64 * MIB)] * 4))
-    assert os.listdir("/dev/shm") == []
+    assert not any(Path("/dev/shm").iterdir())
 
 
 def free_bytes(folder):
