@@ -13,7 +13,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
 
 
-def test_the_demo_restores_from_disk_in_a_new_process():
+def test_the_demo_restores_from_disk_in_a_new_process(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     command = [sys.executable, DEMO, "--days", "4"]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr

@@ -7,6 +7,9 @@ from transformers import AutoConfig, AutoModelForCausalLM
 from kvtier.integrations.transformers import PrefixCache
 from kvtier.integrations.transformers.model_support import cache_argument
 
+# On a busy machine, threads that spin at a barrier make tiny models many times slower.
+torch.set_num_threads(1)
+
 BLOCK = 8
 SIZES = {
     "vocab_size": 128,

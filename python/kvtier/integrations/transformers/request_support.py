@@ -27,7 +27,7 @@ _OWN_CACHE = "the cache to generate with is the restored one"
 _GENERATE_LIMITS: dict[str, tuple[tuple[object, ...], str]] = {
     "num_beams": ((1,), "beam search copies and reorders the cache"),
     "num_return_sequences": ((1,), "several sequences need a batch of caches"),
-    "use_cache": ((True,), _OWN_CACHE),
+    "use_cache": ((True,), "the model would ignore the cache; pass use_cache=True"),
     "cache": ((), _OWN_CACHE),
     "past_key_values": ((), _OWN_CACHE),
     "cache_implementation": ((), "static, quantized and offloaded caches cannot be restored"),
