@@ -9,6 +9,8 @@ export PATH := $(BIN):$(PATH)
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CMAKE_CXX_COMPILER_LAUNCHER := ccache
 export CMAKE_GENERATOR := Ninja
+# pip's builds and plain CMake would call one compiler by two names, which ccache keeps apart.
+export CXX
 
 PACKAGES := ccache g++ git pkgconf python3-dev python3-venv \
   libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
