@@ -95,7 +95,7 @@ void AddBench(CLI::App& parent, bench::Options& options) {
   AddNumber(app, "--working-set", options.working_set_bytes, SizeUpTo(kMaxWorkingSetBytes),
             "Bytes that a round moves [1G, or more with a large CPU cache or large blocks]");
   AddNumber(app, "--rounds", options.rounds, Between(1, 1000),
-            "Timed rounds of each cell [7 in memory, 3 with a disk]");
+            "Timed rounds of each cell [5; 3 when a drive is timed]");
   AddNumber(app, "--stored-blocks", options.stored_blocks, Between(1, kMaxBlocks),
             "Blocks stored for lookup and for the disk footprint [1000000]");
   AddNumber(app, "--restart-blocks", options.restart_blocks, Between(1, kMaxBlocks),

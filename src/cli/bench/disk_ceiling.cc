@@ -75,7 +75,7 @@ Probe DiskCeilings::MakeProbe(const Pattern& pattern) const {
 }
 
 Result<Ceiling> DiskCeilings::Direct(Op op) {
-  if (swept_.contains(op)) return swept_.at(op);
+  if (direct_.contains(op)) return direct_.at(op);
   const auto drives = static_cast<uint32_t>(files_.size());
   std::vector<Probe> probes;
   for (const uint64_t size : TransferSizes(file_bytes_)) {
@@ -86,7 +86,7 @@ Result<Ceiling> DiskCeilings::Direct(Op op) {
       probes.push_back(MakeFioProbe({files_, file_bytes_, op, size, depth}));
     }
   }
-  return Sweep(probes).map([&](const Ceiling& ceiling) { return swept_[op] = ceiling; });
+  return Sweep(probes).map([&](const Ceiling& ceiling) { return direct_[op] = ceiling; });
 }
 
 Result<Ceiling> DiskCeilings::Cached(uint32_t threads) {
@@ -95,7 +95,8 @@ Result<Ceiling> DiskCeilings::Cached(uint32_t threads) {
     probes.push_back(MakeProbe({Op::kGet, size, threads, /*cached=*/true}));
   }
   KVTIER_TRY(probes.back().run());  // Loads the page cache.
-  return Sweep(probes);
+  if (cached_.contains(threads)) return cached_.at(threads);
+  return Sweep(probes).map([&](const Ceiling& ceiling) { return cached_[threads] = ceiling; });
 }
 
 }  // namespace kvtier::bench

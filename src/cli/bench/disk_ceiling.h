@@ -19,7 +19,7 @@ class DiskCeilings {
 
   DiskCeilings(TempFolders folders, const CallerMemory& memory, bool use_fio);
 
-  /// The fastest transfer that bypasses the page cache; writes include a sync. Swept once a run.
+  /// The fastest transfer that bypasses the page cache; writes include a sync.
   Result<Ceiling> Direct(Op op);
 
   /// The fastest read from the page cache on `threads` threads.
@@ -41,7 +41,9 @@ class DiskCeilings {
   const int direct_flag_;
   const uint64_t file_bytes_;
   Paths files_;
-  std::map<Op, Ceiling> swept_;
+  // Each sweep is made once a run.
+  std::map<Op, Ceiling> direct_;
+  std::map<uint32_t, Ceiling> cached_;
 };
 
 }  // namespace kvtier::bench

@@ -1,8 +1,10 @@
 #include "cli/bench/file_peer.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/error.h"
 #include "cli/bench/options.h"
@@ -37,6 +39,15 @@ FilePeer::FilePeer(TempFolders folders, const CallerMemory& memory, const Shape&
   for (uint64_t block = 0; block < shape.blocks; ++block) {
     files_.push_back(paths[block % paths.size()] / std::to_string(block));
   }
+}
+
+// Where the filesystem discards as it frees, removing the files one at a time takes milliseconds
+// each. Whatever this misses goes with the folders.
+FilePeer::~FilePeer() {
+  std::ignore = TimeThreads(kThreads, [&](uint32_t thread) -> Result<> {
+    for (size_t i = thread; i < files_.size(); i += kThreads) unlink(files_[i].c_str());
+    return {};
+  });
 }
 
 Result<double> FilePeer::Run(Op op, bool page_cache) const {

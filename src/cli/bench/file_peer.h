@@ -12,13 +12,14 @@ namespace kvtier::bench {
 class FilePeer {
  public:
   /// The most files. More would only slow the run, since each costs the same.
-  static constexpr uint64_t kMaxFiles = 16384;
+  static constexpr uint64_t kMaxFiles = 4096;
 
   static Result<std::unique_ptr<FilePeer>> Make(const Paths& paths, const CallerMemory& memory,
                                                 Shape shape, Durability durability);
 
   FilePeer(TempFolders folders, const CallerMemory& memory, const Shape& shape,
            Durability durability);
+  ~FilePeer();
 
   /// Puts or gets every block, and returns bytes a second. Puts end synced, and gets are verified.
   /// Without `page_cache` it starts cold, and uses O_DIRECT if the buffers are aligned for it.

@@ -3,7 +3,6 @@
 #include <malloc.h>
 #include <sched.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -43,7 +42,12 @@ uint32_t Cores() {
 
 std::string CpuModel() { return ProcField("/proc/cpuinfo", "model name"); }
 
-uint64_t CpuCacheBytes() { return std::max(0L, sysconf(_SC_LEVEL3_CACHE_SIZE)); }
+// On AMD, sysconf() gives the sum over the whole socket, most of which a core cannot use.
+uint64_t CpuCacheBytes() {
+  uint64_t kibibytes = 0;
+  std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+  return kibibytes * kKiB;
+}
 
 uint64_t AvailableMemoryBytes() {
   uint64_t available = ProcBytes("/proc/meminfo", "MemAvailable");

@@ -121,7 +121,7 @@ Result<> AddCells(const CellKind& kind, Plan& plan) {
   const Options& options = plan.options;
   const bool times_calls = kind.is_transfer() || kind.op == "lookup";
   // Rounds that touch no drive are so short that more of them are both affordable and needed.
-  const uint32_t rounds = options.rounds.value_or(kind.has_disk() && kind.op != "lookup" ? 3 : 7);
+  const uint32_t rounds = options.rounds.value_or(kind.has_disk() && kind.op != "lookup" ? 3 : 5);
   for (Shape shape : BaseShapes(plan, kind)) {
     for (const uint64_t batch : times_calls ? options.batch_sizes : std::vector{kSetupBatch}) {
       for (const uint32_t threads : times_calls ? options.threads : std::vector{1U}) {
