@@ -71,27 +71,26 @@ std::vector<WriteOp*> Stack::Write(Tier& tier, std::vector<WriteOp*> ops, Deadli
 }
 
 void Stack::CommitCopies(Tier& from, Tier& to, std::span<WriteOp* const> ops, Deadline deadline) {
-  std::vector<Lease*> cancelled;
+  std::vector<WriteOp*> written;
+  std::ranges::copy_if(ops, std::back_inserter(written),
+                       [](const WriteOp* op) { return op->state == WriteState::kWritten; });
   {
     const std::scoped_lock lock(copy_mutex_);
-    for (WriteOp* op : ops) {
-      if (op->state != WriteState::kWritten || from.IsListed(*op->source)) continue;
-      op->state = WriteState::kCancelled;
-      cancelled.push_back(&op->lease);
-    }
+    from.CancelStaleCopies(ops);
     to.Commit(ops);
     for (const WriteOp* op : ops) {
       // A put can slip in while a drive is out or its manifest is loading. The first write wins.
       if (op->state == WriteState::kExists && !from.persistent() &&
-          op->lease.write_id != op->source->write_id && from.IsListed(*op->source)) {
+          op->lease.write_id != op->source->write_id) {
         Lease later;
         const Leases leases(from, {&later});
         from.Unlist({&op->digest, 1}, leases.all());
       }
     }
   }
+  std::erase_if(written, [](const WriteOp* op) { return op->state != WriteState::kCancelled; });
   // No manifest will list these records, so this matters only to a scan of the drive.
-  (void)to.Destroy(cancelled, deadline);
+  (void)to.Destroy(LeasesOf(written), deadline);
 }
 
 Result<> Stack::Remove(std::span<const std::shared_ptr<Tier>> tiers,

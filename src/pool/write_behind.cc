@@ -102,7 +102,6 @@ void WriteBehind::Copy(std::span<Item> batch) {
   std::vector<WriteOp> ops;
   ops.reserve(batch.size());
   std::vector<std::vector<Piece>> pieces(batch.size());
-  std::vector<WriteOp*> left;
   uint64_t bytes = 0;
   for (size_t i = 0; i < batch.size(); ++i) {
     const Item& item = batch[i];
@@ -113,8 +112,10 @@ void WriteBehind::Copy(std::span<Item> batch) {
     memory.Map(item.lease, pieces[i]);
     op.from = pieces[i];
     bytes += item.lease.size;
-    if (memory.IsListed(item.lease)) left.push_back(&op);
   }
+  std::vector<WriteOp*> left = PointersTo(ops);
+  memory.CancelStaleCopies(left);
+  std::erase_if(left, [](const WriteOp* op) { return op->state == WriteState::kCancelled; });
   const auto delayed = [](const WriteOp* op) {
     return op->state == WriteState::kBusy || op->state == WriteState::kTimeout;
   };

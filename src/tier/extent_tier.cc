@@ -151,9 +151,11 @@ class ExtentTier final : public Tier {
     });
   }
 
-  bool IsListed(const Lease& lease) override {
+  void CancelStaleCopies(std::span<WriteOp* const> copies) override {
     const auto lock = inventory_.Lock();
-    return inventory_.table()[lease.slot].listed != 0;
+    for (WriteOp* copy : copies) {
+      if (inventory_.table()[copy->source->slot].listed == 0) copy->state = WriteState::kCancelled;
+    }
   }
 
   Result<> Destroy(std::span<Lease* const> leases, Deadline deadline) override {

@@ -217,16 +217,21 @@ uint64_t Inventory::BackedBytes() const {
   return bytes;
 }
 
+uint64_t Inventory::FreeBytes() const {
+  uint64_t bytes = 0;
+  for (const Space& space : spaces_) bytes += space.free.free_bytes();
+  return bytes;
+}
+
 void Inventory::FillStats(TierStats& stats) const {
   constexpr uint64_t kHashNodeBytes = 40;
   stats.used_bytes = used_bytes_;
   stats.pinned_bytes = pinned_bytes_;
   stats.blocks = table_.listed();
   stats.evictions = evictions_;
-  stats.footprint_bytes = heap_bytes_;
+  stats.footprint_bytes = heap_bytes_ + BackedBytes() - FreeBytes();
   stats.index_bytes = table_.MemoryBytes() + policy_->MemoryBytes();
   for (const Space& space : spaces_) {
-    stats.footprint_bytes += space.backed_bytes - space.free.free_bytes();
     stats.index_bytes += space.page_sharers.size() * kHashNodeBytes;
   }
 }

@@ -97,6 +97,7 @@ class Inventory {
   Space& space(size_t volume) { return spaces_[volume]; }
   [[nodiscard]] const Limits& limits() const { return limits_; }
   [[nodiscard]] uint64_t BackedBytes() const;
+  [[nodiscard]] uint64_t FreeBytes() const;
   [[nodiscard]] uint64_t used_bytes() const { return used_bytes_; }
   /// Pins that calls under way will release soon.
   [[nodiscard]] uint64_t passing_pins() const { return pins_ - lent_; }

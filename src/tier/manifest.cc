@@ -53,7 +53,11 @@ Result<std::unique_ptr<Manifest>> Manifest::Open(const std::filesystem::path& pa
 
 Result<> Manifest::Connect() {
   // SQLite would create the file readable by all, and gives its log the same mode.
-  KVTIER_TRY(Descriptor::Open(path_, O_RDWR | O_CREAT | O_NOFOLLOW));
+  auto file = Descriptor::Open(path_, O_RDWR | O_CREAT | O_NOFOLLOW);
+  KVTIER_TRY(file);
+  file_ = *std::move(file);
+  unfetched_bytes_ = lseek(file_.get(), 0, SEEK_END);
+  FetchAhead();
   // The directory's lock makes SQLite's own needless, and with it the shared-memory file.
   sqlite3* database = nullptr;
   const int opened = sqlite3_open_v2(path_.c_str(), &database,
@@ -86,7 +90,17 @@ Result<> Manifest::Reset() {
   return connected;
 }
 
+// Rows are read from the end of the file, a page at a time, which the kernel does not foresee.
+void Manifest::FetchAhead() {
+  constexpr off_t kStepBytes = 128 * kKiB;  // The kernel may ignore the rest of a longer hint.
+  for (int step = 0; step < 16 && unfetched_bytes_ > 0; ++step) {
+    unfetched_bytes_ -= std::min(unfetched_bytes_, kStepBytes);
+    posix_fadvise(file_.get(), unfetched_bytes_, kStepBytes, POSIX_FADV_WILLNEED);
+  }
+}
+
 std::vector<ManifestRow> Manifest::ReadMore() {
+  FetchAhead();
   std::vector<ManifestRow> rows;
   rows.reserve(kRowsPerRead);
   sqlite3_stmt* select = select_.get();

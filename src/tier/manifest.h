@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "block/identity.h"
 #include "kvtier/status.h"
 #include "tier/location.h"
@@ -56,6 +57,7 @@ class Manifest {
 
   explicit Manifest(std::filesystem::path path) : path_(std::move(path)) {}
   Result<> Connect();
+  void FetchAhead();
   Result<> Check(int code);
   Result<> Execute(const char* sql);
   Result<> Prepare(const char* sql, Statement& statement);
@@ -63,6 +65,8 @@ class Manifest {
   Result<> Write(const ManifestChanges& changes);
 
   const std::filesystem::path path_;
+  Descriptor file_;
+  off_t unfetched_bytes_ = 0;
   std::unique_ptr<sqlite3, Close> database_;
   Statement select_;
   Statement insert_;

@@ -263,10 +263,10 @@ class Reserver::Batch {
   bool EvictFor(uint64_t size, uint64_t batch_bytes) {
     // Emptying the tier is no use to a block that is larger than all of it.
     if (size >= inventory_.BackedBytes()) return false;
-    const uint64_t before = inventory_.used_bytes();
-    while (before - inventory_.used_bytes() < batch_bytes && Evict()) {
-    }
-    return inventory_.used_bytes() < before;
+    const uint64_t enough = inventory_.FreeBytes() + batch_bytes;
+    bool evicted = false;
+    while (inventory_.FreeBytes() < enough && Evict()) evicted = true;
+    return evicted;
   }
 
   Reserver& owner_;

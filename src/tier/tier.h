@@ -71,7 +71,7 @@ struct WriteOp {
   Pieces from;
   RecordHeader header;
   Lease lease;
-  /// For a copy, the lease on the original. Tiers do not use it.
+  /// For a copy, the lease on the original.
   const Lease* source = nullptr;
 };
 
@@ -118,8 +118,8 @@ class Tier {
 
   /// Takes blocks out of the index, and fills in a lease for each that was there.
   virtual void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;
-  /// Whether a pinned block is still in the index.
-  [[nodiscard]] virtual bool IsListed(const Lease& lease) = 0;
+  /// Sets to kCancelled each copy whose source, a block of this tier, has left the index.
+  virtual void CancelStaleCopies(std::span<WriteOp* const> copies) = 0;
   /// Makes the records of unlisted blocks unreadable. Sync() makes that durable.
   virtual Result<> Destroy(std::span<Lease* const> leases, Deadline deadline) = 0;
   /// Frees the blocks of a generation that has been cleared.

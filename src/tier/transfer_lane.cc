@@ -12,6 +12,8 @@ namespace {
 /// A chunk may lie in as many runs as it has pages.
 constexpr uint32_t kMaxRunsPerPart = kChunkBytes / kPageBytes;
 
+constexpr uint64_t kSmallStagingBytes = 64 * kKiB;
+
 void Append(std::vector<iovec>& vectors, std::byte* data, uint64_t size) {
   if (!vectors.empty() &&
       static_cast<std::byte*>(vectors.back().iov_base) + vectors.back().iov_len == data) {
@@ -43,6 +45,7 @@ TransferLane::TransferLane(const Volumes& volumes, uint32_t max_depth, bool try_
       stall_(stall),
       uring_(try_io_uring ? MakeUringQueue(max_depth + kMaxRunsPerPart) : nullptr),
       staging_(max_depth * kMaxGroupBytes),
+      small_staging_(max_depth * kSmallStagingBytes),
       flights_(max_depth) {
   staging_.AdviseHugePages();
 }
@@ -117,7 +120,7 @@ void TransferLane::Start(Group group) {
 /// Calls `visit` with the index of each part of a flight, and the memory that holds it.
 template <typename Visit>
 void TransferLane::ForEachPart(uint32_t index, Visit visit) {
-  std::byte* staged = staging_.data() + index * kMaxGroupBytes;
+  std::byte* staged = flights_[index].staging;
   for (size_t i = flights_[index].group.first; i < flights_[index].group.end; ++i) {
     const Part& part = plan_->job.parts[i];
     const Piece piece{staged, part.range.size(), part.range.begin};
@@ -129,6 +132,13 @@ void TransferLane::ForEachPart(uint32_t index, Visit visit) {
 void TransferLane::Prepare(uint32_t index) {
   const TransferJob& job = plan_->job;
   Flight& flight = flights_[index];
+  uint64_t staged_bytes = 0;
+  for (size_t i = flight.group.first; i < flight.group.end; ++i) {
+    if (job.parts[i].in_place.empty()) staged_bytes += PaddedBytes(job.parts[i]);
+  }
+  flight.staging = staged_bytes <= kSmallStagingBytes
+                       ? small_staging_.data() + index * kSmallStagingBytes
+                       : staging_.data() + index * kMaxGroupBytes;
   flight.vectors.clear();
   ForEachPart(index, [&](size_t i, Pieces memory) {
     const Part& part = job.parts[i];
@@ -221,7 +231,8 @@ void TransferLane::Finish(uint32_t index) {
   }
   Tally& tally = tallies_[first.volume];
   tally.parts += group.end - group.first;
-  if (flight.status == Status::kIoError) {
+  // A full drive can still be read, so it stays in use.
+  if (flight.status == Status::kIoError && flight.error != ENOSPC && flight.error != EDQUOT) {
     ++tally.failures;
     tally.error = flight.error;
   }

@@ -26,6 +26,7 @@ class TransferLane {
   /// A group in flight.
   struct Flight {
     Group group{};
+    std::byte* staging = nullptr;
     std::vector<iovec> vectors;
     std::vector<Io> ios;
     size_t pending = 0;
@@ -55,6 +56,7 @@ class TransferLane {
   const std::unique_ptr<IoQueue> uring_;
   const std::unique_ptr<IoQueue> threads_ = MakeThreadQueue();
   Mapping staging_;
+  Mapping small_staging_;  // So that a few pages of frames do not bring in a huge page.
   std::vector<Flight> flights_;
 
   TransferPlan* plan_ = nullptr;

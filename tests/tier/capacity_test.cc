@@ -123,7 +123,7 @@ TEST_P(Capacity, BoundsWhatAFloodOfTinyBlocksTakes) {
   EXPECT_THAT(Put(Chain("a", 30000), 1, kUnrelated), AllAre(Status::kOk));
   EXPECT_GT(TierAt(0).evictions, 0);
   EXPECT_LE(TierAt(0).footprint_bytes, on_disk() ? 65 * kMiB : 19 * kMiB);
-  EXPECT_EQ(Hits(Chain("a", 5000, 25000), 1), 5000);
+  EXPECT_EQ(Hits(Chain("a", 14000, 16000), 1), 14000);
 }
 
 TEST_P(Capacity, FreesEverythingWhenCleared) {
