@@ -15,7 +15,7 @@ export CXX
 PACKAGES := ccache g++ git pkgconf python3-dev python3-venv \
   libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
   liburing-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev \
-  fio libgmock-dev libgtest-dev librapidcheck-dev
+  fio libseccomp2 mount util-linux libgmock-dev libgtest-dev librapidcheck-dev
 
 CXX_FILES = $(shell find include src tests -name '*.h' -o -name '*.cc')
 TIDY_FILES = $(filter %.cc,$(CXX_FILES))

@@ -28,6 +28,10 @@ T Load(const void* at) {
   return value;
 }
 
+/// Brings a byte's cache line in. A loop of these overlaps its misses. It is a real load, since
+/// some CPUs drop most of a burst of prefetch hints.
+inline void Preload(const void* at) { (void)*static_cast<const volatile char*>(at); }
+
 /// Writes a value at any alignment, and returns the address after it.
 template <typename T>
   requires std::has_unique_object_representations_v<T>

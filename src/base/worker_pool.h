@@ -13,6 +13,9 @@
 
 namespace kvtier {
 
+/// Long enough to bridge the gap between two calls of a loop in Python.
+inline constexpr auto kWorkerSpin = std::chrono::microseconds(50);
+
 /// Spreads loops over persistent threads. Thread-safe. The caller always works on its own loop, so
 /// a busy pool costs parallelism and never a wait for someone else's work.
 class WorkerPool {

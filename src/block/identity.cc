@@ -31,10 +31,4 @@ Digest Scope::DigestOf(std::string_view key) const {
   return Hash128(key.data(), key.size(), stamp_.id) ^ salt_;
 }
 
-void Scope::DigestAll(std::span<const std::string_view> keys, std::span<Digest> digests) const {
-  // Keys that come from an interpreter are scattered over its heap.
-  for (const std::string_view key : keys) __builtin_prefetch(key.data());
-  for (size_t i = 0; i < keys.size(); ++i) digests[i] = DigestOf(keys[i]);
-}
-
 }  // namespace kvtier

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -42,7 +41,6 @@ class Scope {
   Scope(std::string tenant, std::string name_space, uint64_t generation);
 
   [[nodiscard]] Digest DigestOf(std::string_view key) const;
-  void DigestAll(std::span<const std::string_view> keys, std::span<Digest> digests) const;
 
   [[nodiscard]] const std::string& tenant() const { return tenant_; }
   [[nodiscard]] const std::string& name_space() const { return name_space_; }

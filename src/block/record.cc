@@ -87,17 +87,10 @@ Digest ParentOf(std::span<const std::byte> header) {
   return Load<Digest>(header.data() + offsetof(Fixed, parent));
 }
 
-RecordHeader::RecordHeader(std::span<const std::byte> copied)
-    : bytes_(std::make_unique_for_overwrite<std::byte[]>(copied.size())), size_(copied.size()) {
-  std::ranges::copy(copied, bytes_.get());
-}
-
-RecordHeader::RecordHeader(const BlockInfo& block, Digest parent) {
-  const Fixed fixed = FixedPart(block, parent);
-  size_ = fixed.header_bytes;
-  bytes_ = std::make_unique_for_overwrite<std::byte[]>(size_);
+void StartHeader(std::span<std::byte> header, const BlockInfo& block, Digest parent) {
   const uint64_t chunks = ChunkCount(block.size);
-  std::byte* at = std::fill_n(Emit(bytes_.get(), fixed), chunks * sizeof(uint64_t), std::byte{0});
+  std::byte* at = std::fill_n(Emit(header.data(), FixedPart(block, parent)),
+                              chunks * sizeof(uint64_t), std::byte{0});
   for (uint64_t chunk = 0; chunk < chunks; ++chunk) {
     at = Emit(at, static_cast<uint32_t>(ChunkRange(chunk, block.size).size()));
   }
@@ -106,8 +99,8 @@ RecordHeader::RecordHeader(const BlockInfo& block, Digest parent) {
   }
 }
 
-void RecordHeader::SetChunkCrc(uint64_t chunk, uint64_t crc) {
-  Emit(bytes_.get() + sizeof(Fixed) + chunk * sizeof(uint64_t), crc);
+void SetChunkCrc(std::span<std::byte> header, uint64_t chunk, uint64_t crc) {
+  Emit(header.data() + sizeof(Fixed) + chunk * sizeof(uint64_t), crc);
 }
 
 }  // namespace kvtier

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
-#include <optional>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/bytes.h"
 #include "block/identity.h"
@@ -45,26 +44,12 @@ bool HeaderMatches(std::span<const std::byte> header, const BlockInfo& block);
 uint64_t ChunkCrc(std::span<const std::byte> header, uint64_t chunk);
 Digest ParentOf(std::span<const std::byte> header);
 
-/// Owns the bytes of one header.
-class RecordHeader {
- public:
-  RecordHeader() = default;
-  explicit RecordHeader(std::span<const std::byte> copied);
-  /// Starts a header, which needs each SetChunkCrc() and then Seal().
-  RecordHeader(const BlockInfo& block, Digest parent);
+/// Writes all of a header but its checksums, which are each SetChunkCrc() and then SealWithCrc().
+void StartHeader(std::span<std::byte> header, const BlockInfo& block, Digest parent);
+/// Threads may set different chunks at once.
+void SetChunkCrc(std::span<std::byte> header, uint64_t chunk, uint64_t crc);
 
-  /// Threads may set different chunks at once.
-  void SetChunkCrc(uint64_t chunk, uint64_t crc);
-  void Seal() { SealWithCrc({bytes_.get(), size_}); }
-
-  [[nodiscard]] std::span<const std::byte> bytes() const { return {bytes_.get(), size_}; }
-  explicit operator bool() const { return bytes_ != nullptr; }
-  /// The caller must delete[] the result.
-  [[nodiscard]] std::byte* Release() { return bytes_.release(); }
-
- private:
-  std::unique_ptr<std::byte[]> bytes_;
-  size_t size_ = 0;
-};
+/// A header on its way between tiers, or empty.
+using RecordHeader = std::vector<std::byte>;
 
 }  // namespace kvtier

@@ -20,7 +20,6 @@ namespace kvtier {
 namespace {
 
 constexpr uint32_t kMaxDefaultThreads = 8;
-constexpr auto kWorkerSpin = std::chrono::microseconds(50);
 /// A drive with less than this above its floor has no room worth opening it for.
 constexpr uint64_t kMinRoomBytes = 5 * kMiB;
 

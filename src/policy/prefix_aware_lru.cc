@@ -26,8 +26,14 @@ class PrefixAwareLru final : public EvictionPolicy {
 
   void Use(std::span<const Slot> slots) override {
     for (const Slot slot : slots) __builtin_prefetch(&nodes_[slot], 1);
-    for (const Slot slot : slots) {
-      if (Has(slot)) MakeNewest(slot);
+    // A chain that was used together lies together in the list, and moves as one run.
+    for (size_t first = 0, last = 0; first < slots.size(); first = ++last) {
+      if (!Has(slots[first])) continue;
+      while (last + 1 < slots.size() && slots[last + 1] != kEnds && !IsParked(slots[last]) &&
+             nodes_[slots[last]].newer == slots[last + 1]) {
+        ++last;
+      }
+      MakeNewest(slots[first], slots[last]);
     }
   }
 
@@ -48,7 +54,7 @@ class PrefixAwareLru final : public EvictionPolicy {
         Unlink(slot);
       } else if (slot == growing || pinned(slot)) {
         if (first_skipped == kEnds) first_skipped = slot;
-        MakeNewest(slot);
+        MakeNewest(slot, slot);
       } else {
         return slot;
       }
@@ -103,9 +109,14 @@ class PrefixAwareLru final : public EvictionPolicy {
     node.older = node.newer = slot;
   }
 
-  void MakeNewest(Slot slot) {
-    Unlink(slot);
-    Link(slot, nodes_[kEnds].older, kEnds);
+  /// Moves a run of the list, or one parked node.
+  void MakeNewest(Slot first, Slot last) {
+    nodes_[nodes_[first].older].newer = nodes_[last].newer;
+    nodes_[nodes_[last].newer].older = nodes_[first].older;
+    nodes_[first].older = nodes_[kEnds].older;
+    nodes_[nodes_[kEnds].older].newer = first;
+    nodes_[last].newer = kEnds;
+    nodes_[kEnds].older = last;
   }
 
   MappedArray<Node> nodes_;

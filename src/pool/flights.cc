@@ -45,12 +45,12 @@ bool Flights::Await(const Flight& flight, Deadline deadline) {
 }
 
 bool Flights::Serve(const Flight& flight, const BlockInfo& block, Pieces into) {
-  if (!flight.header || !HeaderMatches(flight.header.bytes(), block)) return false;
+  if (!HeaderMatches(flight.header, block)) return false;
   const Piece from{const_cast<std::byte*>(flight.bytes.data()), flight.bytes.size(), 0};
   for (uint64_t chunk = 0; chunk < ChunkCount(block.size); ++chunk) {
     const uint64_t crc =
         CopyRange(into, {&from, 1}, ChunkRange(chunk, block.size), CopyMode::kCached);
-    if (crc != ChunkCrc(flight.header.bytes(), chunk)) return false;
+    if (crc != ChunkCrc(flight.header, chunk)) return false;
   }
   return true;
 }

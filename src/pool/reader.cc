@@ -146,7 +146,7 @@ class Reader::Pass {
     for (size_t i = 0; i < whole.size(); ++i) {
       // A block that went into memory took its header along, and followers will find it there.
       const ReadOp& op = *whole[i];
-      if (op.status == Status::kOk && op.header && !op.into.empty()) shared[i] = whole[i];
+      if (op.status == Status::kOk && !op.header.empty() && !op.into.empty()) shared[i] = whole[i];
     }
   }
 
@@ -177,12 +177,14 @@ class Reader::Pass {
       whole[i]->mirror = mirrors[i];
     }
     ReadUnfollowed(tier, reads);
+    std::vector<WriteOp*> filled;
     for (size_t i = 0; i < copies.size(); ++i) {
       if (copies[i].state != WriteState::kReserved || whole[i]->status != Status::kOk) continue;
       copies[i].header = std::move(whole[i]->header);
-      copies[i].parent = ParentOf(copies[i].header.bytes());
-      copies[i].state = WriteState::kWritten;
+      copies[i].parent = ParentOf(copies[i].header);
+      filled.push_back(&copies[i]);
     }
+    front.Write(filled, deadline_);
     stack_.CommitCopies(tier, front, writes, deadline_);
     reader_.promotions_.Add(std::ranges::count(copies, WriteState::kStored, &WriteOp::state));
   }

@@ -22,7 +22,7 @@ void ProbeAll(const Stack& stack, const Scope& scope, Keys keys, Probe probe, Vi
   for (size_t first = 0; first < keys.size(); first += kKeysPerProbe) {
     const size_t count = std::min(kKeysPerProbe, keys.size() - first);
     std::array<uint8_t, kKeysPerProbe> found{};
-    scope.DigestAll(keys.subspan(first, count), digests);
+    stack.DigestAll(scope, keys.subspan(first, count), digests);
     stack.Find({digests.data(), count}, {found.data(), count}, probe);
     if (!visit(first, std::span(found).first(count))) return;
   }
@@ -85,11 +85,11 @@ Statuses Session::Find(Keys keys, Probe probe) {
   return statuses;
 }
 
-std::vector<Wanted> WantAll(const Scope& scope, Keys keys) {
+std::vector<Wanted> Session::WantAll(const Scope& scope, Keys keys) {
   std::vector<Wanted> blocks;
   blocks.reserve(keys.size());
   std::vector<Digest> digests(keys.size());
-  scope.DigestAll(keys, digests);
+  pool_->stack().DigestAll(scope, keys, digests);
   for (size_t i = 0; i < keys.size(); ++i) blocks.push_back({keys[i], digests[i]});
   return blocks;
 }
@@ -126,7 +126,7 @@ void Session::Warm(Keys keys) {
 std::vector<WriteOp> Session::NewWrites(const Scope& scope, Keys keys, size_t first,
                                         std::span<const uint64_t> sizes, const Lineage& lineage) {
   std::vector<Digest> digests(sizes.size());
-  scope.DigestAll(keys.subspan(first, sizes.size()), digests);
+  pool_->stack().DigestAll(scope, keys.subspan(first, sizes.size()), digests);
   const auto before = first > 0 ? std::optional(keys[first - 1]) : lineage.parent;
   Digest parent = lineage.chain && before ? scope.DigestOf(*before) : Digest();
   const uint64_t write_id = pool_->writer().NewWriteIds(sizes.size());
@@ -170,7 +170,7 @@ Statuses Session::Remove(Keys keys) {
   Stack& stack = pool_->stack();
   const Deadline deadline = FlushDeadline(keys.size() * CostOf(0));
   std::vector<Digest> digests(keys.size());
-  scope->DigestAll(keys, digests);
+  stack.DigestAll(*scope, keys, digests);
   std::vector<uint8_t> found(keys.size());
   // Every step is tried, so that a failure leaves as little as it can.
   Result<> outcome = AwaitRecovery(deadline);

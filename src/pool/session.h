@@ -54,6 +54,8 @@ class Session {
 
  private:
   std::shared_ptr<const Scope> CurrentScope();
+  /// A Wanted, with no buffer, for each key.
+  std::vector<Wanted> WantAll(const Scope& scope, Keys keys);
   /// Ops, without bytes, for keys [first, first + sizes.size()) of a put.
   std::vector<WriteOp> NewWrites(const Scope& scope, Keys keys, size_t first,
                                  std::span<const uint64_t> sizes, const Lineage& lineage);
@@ -71,8 +73,5 @@ class Session {
   uint64_t clears_seen_ = UINT64_MAX;
   std::pair<uint64_t, uint64_t> losses_reported_;
 };
-
-/// A Wanted, with no buffer, for each key.
-std::vector<Wanted> WantAll(const Scope& scope, Keys keys);
 
 }  // namespace kvtier

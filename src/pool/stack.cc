@@ -32,8 +32,29 @@ Stack::Stack(std::vector<std::shared_ptr<Tier>> tiers) : tiers_(std::move(tiers)
   }
 }
 
+void Stack::DigestAll(const Scope& scope, std::span<const std::string_view> keys,
+                      std::span<Digest> digests) const {
+  // Keys from an interpreter are scattered over its heap, so they too are fetched ahead.
+  constexpr size_t kStep = 4;
+  constexpr size_t kAhead = 16;
+  const auto likely = tiers().first(tiers_asked_.load(std::memory_order_relaxed));
+  for (size_t first = 0, fetched = 0; first < keys.size(); first += kStep) {
+    for (; fetched < std::min(first + kAhead, keys.size()); ++fetched) {
+      __builtin_prefetch(keys[fetched].data());
+      __builtin_prefetch(keys[fetched].data() + keys[fetched].size());
+    }
+    const size_t count = std::min(kStep, keys.size() - first);
+    for (size_t i = first; i < first + count; ++i) digests[i] = scope.DigestOf(keys[i]);
+    for (const auto& tier : likely) tier->Anticipate(digests.subspan(first, count));
+  }
+}
+
 void Stack::Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const {
-  for (const auto& tier : tiers_) tier->Find(digests, found, probe);
+  size_t asked = 0;
+  do {
+    tiers_[asked++]->Find(digests, found, probe);
+  } while (asked < tiers_.size() && (probe == Probe::kUseAll || std::ranges::count(found, 0) > 0));
+  tiers_asked_.store(asked, std::memory_order_relaxed);
 }
 
 std::vector<WriteOp*> Stack::Write(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline,

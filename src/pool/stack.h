@@ -46,6 +46,10 @@ class Stack {
   [[nodiscard]] const std::shared_ptr<Tier>& front() const { return front_; }
   [[nodiscard]] std::span<Tier* const> persistent() const { return persistent_; }
 
+  /// Hashes keys, while tiers fetch the parts of their indexes that they lead to.
+  void DigestAll(const Scope& scope, std::span<const std::string_view> keys,
+                 std::span<Digest> digests) const;
+
   /// Sets `found` for each block that any tier has.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const;
 
@@ -68,7 +72,8 @@ class Stack {
   const std::vector<std::shared_ptr<Tier>> tiers_;
   std::shared_ptr<Tier> front_;
   std::vector<Tier*> persistent_;
-  std::mutex copy_mutex_;  // Taken before any tier's lock.
+  mutable std::atomic<size_t> tiers_asked_ = 1;  // By the last Find(), and so likely by the next.
+  std::mutex copy_mutex_;                        // Taken before any tier's lock.
 };
 
 /// An op that copies a leased block, apart from its header and its bytes.

@@ -108,7 +108,7 @@ void WriteBehind::Copy(std::span<Item> batch) {
     const auto header = memory.HeaderOf(item.lease);
     WriteOp& op = ops.emplace_back(CopyOf(item.lease, item.digest, item.parent, item.stamp,
                                           static_cast<uint32_t>(header.size())));
-    op.header = RecordHeader(header);
+    op.header.assign(header.begin(), header.end());
     memory.Map(item.lease, pieces[i]);
     op.from = pieces[i];
     bytes += item.lease.size;

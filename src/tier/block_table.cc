@@ -29,6 +29,8 @@ void BlockTable::List(Slot slot) {
     MappedArray<Bucket> old;
     old.Ensure(buckets_.size() * 2);
     std::swap(old, buckets_);
+    hint_base_ = reinterpret_cast<uintptr_t>(&buckets_[0]);
+    hint_mask_ = buckets_.size() - 1;
     for (size_t at = 0; at < old.size(); ++at) {
       if (old[at].slot != kNoSlot) Place(old[at]);
     }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 
@@ -52,7 +53,23 @@ class BlockTable {
   [[nodiscard]] Slot Find(Digest digest) const;
   /// The same for a batch, whose cache misses overlap.
   void FindAll(std::span<const Digest> digests, std::span<Slot> slots) const;
-  void Prefetch(Digest digest) const { __builtin_prefetch(&buckets_[Home(Tag(digest))]); }
+  /// Brings in the buckets that a probe is likely to read.
+  void Prefetch(Digest digest) const {
+    Preload(&buckets_[Home(Tag(digest))]);
+    Preload(&buckets_[Home(Tag(digest) + kLikelyProbes)]);
+  }
+
+  /// Starts fetching a digest's bucket. Any thread may call it at any time: it is only a hint,
+  /// which does no harm if the buckets have just moved.
+  void Anticipate(Digest digest) const {
+    const uintptr_t at =
+        hint_base_.load(std::memory_order_relaxed) +
+        (Tag(digest) & hint_mask_.load(std::memory_order_relaxed)) * sizeof(Bucket);
+    for (const uintptr_t address : {at, at + kLikelyProbes * sizeof(Bucket)}) {
+      __builtin_prefetch(
+          reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+    }
+  }
 
   Entry& operator[](Slot slot) { return entries_[slot]; }
   const Entry& operator[](Slot slot) const { return entries_[slot]; }
@@ -69,6 +86,9 @@ class BlockTable {
     Slot slot;
   };
 
+  /// Most probes end within this many buckets of their home.
+  static constexpr uint32_t kLikelyProbes = 3;
+
   static uint32_t Tag(Digest digest) { return static_cast<uint32_t>(digest.high); }
   [[nodiscard]] size_t Home(uint32_t tag) const { return tag & (buckets_.size() - 1); }
   [[nodiscard]] size_t Next(size_t at) const { return (at + 1) & (buckets_.size() - 1); }
@@ -76,6 +96,8 @@ class BlockTable {
 
   MappedArray<Entry> entries_;
   MappedArray<Bucket> buckets_;
+  std::atomic<uintptr_t> hint_base_ = 0;
+  std::atomic<size_t> hint_mask_ = 0;
   Slot first_unused_ = kNoSlot;  // Unused entries are linked through `scope`.
   uint64_t listed_ = 0;
 };

@@ -104,7 +104,7 @@ void CheckFrame(ReadOp& op, std::span<std::byte> pages) {
   const Location& location = op.lease.location;
   const auto header = OpenFrame(FrameIn(pages, location), location);
   if (header && HeaderMatches(*header, op.block)) {
-    op.header = RecordHeader(*header);
+    op.header.assign(header->begin(), header->end());
     op.status = Status::kOk;
   } else {
     op.status = header ? Status::kCorrupt : header.error();
@@ -161,7 +161,7 @@ void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in
   job.ForEachFailure([&](size_t op, Status status) { ops[op]->status = status; });
   job.ForEachChunk([&](const BlockJob::Purpose& purpose, uint64_t chunk) {
     ReadOp& op = *ops[purpose.op];
-    if (op.status == Status::kOk && purpose.crc != ChunkCrc(op.header.bytes(), chunk)) {
+    if (op.status == Status::kOk && purpose.crc != ChunkCrc(op.header, chunk)) {
       op.status = Status::kCorrupt;
     }
   });
@@ -171,7 +171,10 @@ void DiskPath::Write(std::span<WriteOp* const> ops, Deadline deadline) {
   BlockJob job(IoKind::kWrite, deadline);
   for (size_t i = 0; i < ops.size(); ++i) {
     WriteOp& op = *ops[i];
-    if (!op.sealed) op.header = RecordHeader(op.block, op.parent);
+    if (!op.sealed) {
+      op.header.resize(op.header_bytes);
+      StartHeader(op.header, op.block, op.parent);
+    }
     op.state = WriteState::kWritten;
     for (uint64_t chunk = 0; chunk < ChunkCount(op.block.size); ++chunk) {
       job.AddChunk(i, op.lease.location, ChunkRange(chunk, op.block.size), op.from, cached_writes_);
@@ -187,14 +190,13 @@ void DiskPath::Write(std::span<WriteOp* const> ops, Deadline deadline) {
         if (!staged && !wants_crc) return;
         const uint64_t crc =
             CopyRange(staged ? memory : Pieces(), op.from, part.range, CopyMode::kCached);
-        if (wants_crc) op.header.SetChunkCrc(part.range.begin / kChunkBytes, crc);
+        if (wants_crc) SetChunkCrc(op.header, part.range.begin / kChunkBytes, crc);
       },
       [&](const BlockJob::Purpose& purpose, std::span<std::byte> pages) {
         std::ranges::fill(pages, std::byte{0});
         for (WriteOp* op : ops.subspan(purpose.op, purpose.count)) {
-          if (!op->sealed) op->header.Seal();
-          WriteFrame(FrameIn(pages, op->lease.location).data(), op->lease.location,
-                     op->header.bytes());
+          if (!op->sealed) SealWithCrc(op->header);
+          WriteFrame(FrameIn(pages, op->lease.location).data(), op->lease.location, op->header);
         }
       });
   job.ForEachFailure([&](size_t op, Status status) {

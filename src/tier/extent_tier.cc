@@ -25,12 +25,16 @@ class ExtentTier final : public Tier {
       : config_(std::move(options.config)),
         volumes_(std::move(options.volumes)),
         workers_(std::move(options.workers)),
-        memory_(volumes_.front()->device->memory()),
+        memory_{volumes_.front()->device->memory()},
         inventory_(Limits::For(config_), volumes_.size(), std::move(options.policy)),
         reserver_(inventory_, volumes_),
-        recovery_(inventory_, memory_ == nullptr ? volumes_.size() : 0,
+        recovery_(inventory_, memory_.payloads == nullptr ? volumes_.size() : 0,
                   std::move(options.is_current)) {
-    if (memory_ != nullptr) return;
+    if (memory_.payloads != nullptr) {
+      header_arena_ = Mapping(inventory_.limits().heap_bytes);
+      memory_.headers = header_arena_.data();
+      return;
+    }
     disk_ = std::make_unique<DiskPath>(volumes_, config_, options.page_cache, workers_->threads(),
                                        options.stall);
     for (size_t i = 0; i < volumes_.size(); ++i) {
@@ -38,12 +42,15 @@ class ExtentTier final : public Tier {
     }
   }
 
-  [[nodiscard]] bool persistent() const override { return memory_ == nullptr; }
+  [[nodiscard]] bool persistent() const override { return memory_.payloads == nullptr; }
   [[nodiscard]] bool usable() const override { return UsableMask(volumes_) != 0; }
   bool AwaitRecovery(Deadline deadline) override { return recovery_.Await(deadline); }
 
+  void Anticipate(std::span<const Digest> digests) override {
+    for (const Digest& digest : digests) inventory_.table().Anticipate(digest);
+  }
+
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) override {
-    if (probe != Probe::kUseAll && std::ranges::find(found, 0) == found.end()) return;
     ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot) {
       const bool known = std::exchange(found[i], 1) != 0;
       return probe == Probe::kUseAll || (probe == Probe::kUse && !known);
@@ -116,6 +123,7 @@ class ExtentTier final : public Tier {
     uint64_t bytes = 0;
     const auto lock = inventory_.Lock();
     BlockTable& table = inventory_.table();
+    for (const WriteOp* op : ops) table.Prefetch(op->digest);
     Slot previous = kNoSlot;
     for (WriteOp* op : ops) {
       if (op->state != WriteState::kWritten) continue;
@@ -125,10 +133,6 @@ class ExtentTier final : public Tier {
         inventory_.Pin(winner, lease);
         op->state = WriteState::kExists;
         continue;
-      }
-      if (!disk_) {
-        lease.location.header_at = reinterpret_cast<uintptr_t>(op->header.Release());
-        table[lease.slot].header_at = lease.location.header_at;
       }
       const bool follows = table[previous].digest == op->parent;
       inventory_.Commit(lease.slot, follows ? previous : table.Find(op->parent));
@@ -196,7 +200,7 @@ class ExtentTier final : public Tier {
   }
 
   [[nodiscard]] std::span<const std::byte> HeaderOf(const Lease& lease) const override {
-    return HeaderInMemory(lease);
+    return HeaderIn(memory_, lease);
   }
 
   void Lend(Lease& lease) override {
@@ -286,7 +290,8 @@ class ExtentTier final : public Tier {
   const TierConfig config_;
   const Volumes volumes_;
   const std::shared_ptr<WorkerPool> workers_;
-  std::byte* const memory_;
+  Mapping header_arena_;
+  TierMemory memory_;
   Inventory inventory_;
   Reserver reserver_;
   Recovery recovery_;

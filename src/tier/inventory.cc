@@ -8,6 +8,8 @@ namespace kvtier {
 namespace {
 
 constexpr uint64_t kMaxBlocks = uint64_t{1} << 31;
+constexpr uint64_t kHeaderUnitBytes = 16;
+constexpr uint64_t kEvictionLookahead = 16;
 constexpr Slot kSlotsPerSlice = 16384;
 /// An entry with its share of the index, the policy and the allocator's rounding.
 constexpr uint64_t kEntryBytes = 128;
@@ -52,13 +54,6 @@ Inventory::Inventory(const Limits& limits, size_t volumes, std::unique_ptr<Evict
   }
 }
 
-Inventory::~Inventory() {
-  if (limits_.on_disk) return;
-  for (Slot slot = 1; slot < table_.slot_limit(); ++slot) {
-    delete[] Location{.header_at = table_[slot].header_at}.header_in_memory();
-  }
-}
-
 uint64_t Inventory::HeapBytes(uint32_t header_bytes) const {
   return limits_.on_disk ? 0 : header_bytes + kEntryBytes;
 }
@@ -76,6 +71,20 @@ void Inventory::Refund(uint64_t size, uint32_t header_bytes) {
 bool Inventory::Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limit) const {
   return used_bytes_ + size <= payload_limit && table_.listed() < kMaxBlocks &&
          heap_bytes_ + HeapBytes(header_bytes) <= limits_.heap_bytes;
+}
+
+bool Inventory::PlaceHeader(Location& location) {
+  const uint64_t size = RoundUp(location.header_bytes, kHeaderUnitBytes);
+  Extents taken;
+  // The arena grows only when no hole will do, since each page of it that is touched stays in RAM.
+  while (!header_arena_.Allocate(size, size, 1, taken)) {
+    const uint64_t step = std::min(64 * kKiB, limits_.heap_bytes - header_arena_bytes_);
+    if (step == 0) return false;
+    header_arena_.Free({header_arena_bytes_, step});
+    header_arena_bytes_ += step;
+  }
+  location.header_at = taken.all().front().offset;
+  return true;
 }
 
 uint32_t Inventory::NumberOf(ScopeStamp stamp) {
@@ -142,6 +151,14 @@ bool Inventory::EvictOne(Slot growing, bool& met_pins) {
     return pinned;
   });
   if (victim == kNoSlot) return false;
+  // The next victims are likely to be its ancestors, whose buckets are all over the index.
+  if (evictions_ % kEvictionLookahead == 0) {
+    Slot ahead = victim;
+    for (uint64_t i = 0; i < kEvictionLookahead && ahead != kNoSlot; ++i) {
+      table_.Prefetch(table_[ahead].digest);
+      ahead = policy_->Parent(ahead);
+    }
+  }
   Unlist(victim);
   ++evictions_;
   return true;
@@ -203,7 +220,7 @@ void Inventory::Free(Slot slot) {
   if (limits_.on_disk) {
     spaces_[location.volume].ReleasePages(location.header_pages());
   } else {
-    delete[] location.header_in_memory();
+    header_arena_.Free({location.header_at, RoundUp(location.header_bytes, kHeaderUnitBytes)});
   }
   if (entry.split != 0) split_.erase(slot);
   if (entry.committed == 0) --uncommitted_;

@@ -60,7 +60,6 @@ class Inventory {
   Inventory(const Limits& limits, size_t volumes, std::unique_ptr<EvictionPolicy> policy);
   Inventory(const Inventory&) = delete;
   Inventory& operator=(const Inventory&) = delete;
-  ~Inventory();
 
   [[nodiscard]] std::unique_lock<std::mutex> Lock() { return std::unique_lock(mutex_); }
 
@@ -69,6 +68,8 @@ class Inventory {
   void Refund(uint64_t size, uint32_t header_bytes);
   [[nodiscard]] bool Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limit) const;
 
+  /// In memory: finds room for `location.header_bytes` in the arena of `Limits::heap_bytes`.
+  bool PlaceHeader(Location& location);
   /// Makes an entry for a charged block whose space has been taken.
   Slot Create(Digest digest, ScopeStamp stamp, uint64_t size, uint64_t write_id,
               const Location& location);
@@ -116,6 +117,8 @@ class Inventory {
   BlockTable table_;
   const std::unique_ptr<EvictionPolicy> policy_;
   std::vector<Space> spaces_;
+  ExtentAllocator header_arena_;
+  uint64_t header_arena_bytes_ = 0;
   std::unordered_map<Slot, Extents> split_;
   std::vector<ScopeStamp> stamps_;
   std::map<ScopeStamp, uint32_t> stamp_numbers_;

@@ -10,7 +10,9 @@
 namespace kvtier {
 namespace {
 
-constexpr auto kPeriod = std::chrono::milliseconds(100);
+constexpr auto kIdlePeriod = std::chrono::milliseconds(100);
+/// While blocks arrive, so that a flush finds few rows left to write.
+constexpr auto kBusyPeriod = std::chrono::milliseconds(20);
 constexpr size_t kRowsPerSlice = 2048;
 
 }  // namespace
@@ -50,7 +52,7 @@ void Keeper::Run() {
     Survive("syncing a disk tier", [&] { ServeSync(); });
     if (Now() >= next) {
       Survive("tending a disk tier", [&] { Tend(); });
-      next = Now() + kPeriod;
+      next = Now() + (std::exchange(busy_, false) ? kBusyPeriod : kIdlePeriod);
     }
     std::unique_lock lock(mutex_);
     wanted_.wait_until(lock, next, [&] { return stopping_ || syncs_wanted_ > syncs_served_; });
@@ -109,7 +111,7 @@ Result<> Keeper::UpdateManifest(bool durable) {
     changes_ = {};
   }
   CollectChanges();
-  if (!changes_.empty()) unsynced_ = true;
+  if (!changes_.empty()) unsynced_ = busy_ = true;
   if (durable ? !unsynced_.exchange(false) : changes_.empty()) return {};
 
   Result<> updated = durable ? volume_.Sync() : Result<>();

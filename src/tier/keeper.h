@@ -46,6 +46,7 @@ class Keeper {
   const size_t volume_count_;
   ManifestChanges changes_;  // Kept for another try if the manifest refuses them.
   bool loading_ = true;
+  bool busy_ = false;
   bool fitted_ = false;
   /// It starts true, since an earlier process may have died with writes in the page cache.
   std::atomic<bool> unsynced_ = true;

@@ -52,7 +52,7 @@ class Extents {
 /// Where an extent tier keeps one block.
 struct Location {
   Extents extents;
-  /// On disk, the frame's offset on the same volume. In memory, the header's address.
+  /// On disk, the frame's offset on the same volume. In memory, the header's offset in the arena.
   uint64_t header_at = 0;
   uint32_t header_bytes = 0;
   uint8_t volume = 0;
@@ -61,9 +61,6 @@ struct Location {
   /// Orders the tier's records by when they were written.
   uint64_t sequence = 0;
 
-  [[nodiscard]] std::byte* header_in_memory() const {
-    return reinterpret_cast<std::byte*>(header_at);  // NOLINT(performance-no-int-to-ptr)
-  }
   /// The whole pages that hold the frame on disk.
   [[nodiscard]] Extent header_pages() const {
     const uint64_t begin = RoundDown(header_at, kPageBytes);

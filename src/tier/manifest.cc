@@ -65,8 +65,10 @@ Result<> Manifest::Connect() {
   database_.reset(database);
   KVTIER_TRY(Check(opened));
   KVTIER_TRY(Execute(
+      "PRAGMA page_size = 16384;"
       "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;"
-      "PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -512; PRAGMA secure_delete = OFF;"
+      "PRAGMA wal_autocheckpoint = 200; PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = "
+      "-512; PRAGMA secure_delete = OFF;"
       "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON;"
       "CREATE TABLE IF NOT EXISTS blocks (sequence INTEGER PRIMARY KEY, row BLOB)"));
   KVTIER_TRY(

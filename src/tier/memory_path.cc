@@ -57,16 +57,16 @@ void ForEachRun(std::span<Op* const> ops, WorkerPool& workers, Copy copy) {
 
 }  // namespace
 
-void MapBlock(std::byte* base, const Lease& lease, std::vector<Piece>& pieces) {
+void MapBlock(TierMemory memory, const Lease& lease, std::vector<Piece>& pieces) {
   pieces.clear();
   uint64_t offset = 0;
   lease.location.extents.ForEachIn(0, lease.size, [&](Extent extent) {
-    pieces.push_back({base + extent.offset, extent.size, offset});
+    pieces.push_back({memory.payloads + extent.offset, extent.size, offset});
     offset += extent.size;
   });
 }
 
-void ReadFromMemory(std::byte* base, std::span<ReadOp* const> ops, WorkerPool& workers) {
+void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool& workers) {
   uint64_t total = 0;
   for (ReadOp* op : ops) {
     op->status = Status::kOk;
@@ -74,12 +74,12 @@ void ReadFromMemory(std::byte* base, std::span<ReadOp* const> ops, WorkerPool& w
   }
   const CopyMode mode = total >= kStreamingReadBytes ? CopyMode::kStreaming : CopyMode::kCached;
   ForEachRun(ops, workers, [&](ReadOp& op, uint64_t first, uint64_t end, auto& mapped) {
-    const auto header = HeaderInMemory(op.lease);
+    const auto header = HeaderIn(memory, op.lease);
     // The header is as cold as the payload, so it is fetched now and checked after the copy.
     for (size_t at = 0; at < std::min<size_t>(header.size(), 512); at += 64) {
       __builtin_prefetch(header.data() + at);
     }
-    MapBlock(base, op.lease, mapped);
+    MapBlock(memory, op.lease, mapped);
     bool intact = true;
     for (uint64_t chunk = first; chunk < end; ++chunk) {
       const Range range = ChunkRange(chunk, op.block.size);
@@ -93,29 +93,37 @@ void ReadFromMemory(std::byte* base, std::span<ReadOp* const> ops, WorkerPool& w
   });
 }
 
-void WriteToMemory(std::byte* base, std::span<WriteOp* const> ops, WorkerPool& workers) {
+void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool& workers) {
   // A block of one chunk has one writer, who makes its header too. Others may have several.
   const auto shared = [](const WriteOp& op) { return op.block.size > kChunkBytes; };
+  std::vector<WriteOp*> copies;
+  copies.reserve(ops.size());
   for (WriteOp* op : ops) {
-    if (!op->sealed && shared(*op)) op->header = RecordHeader(op->block, op->parent);
-  }
-  ForEachRun(ops, workers, [&](WriteOp& op, uint64_t first, uint64_t end, auto& mapped) {
-    if (op.sealed && op.from.empty()) return;
-    const bool own_header = !op.sealed && !shared(op);
-    if (own_header) op.header = RecordHeader(op.block, op.parent);
-    MapBlock(base, op.lease, mapped);
-    for (uint64_t chunk = first; chunk < end; ++chunk) {
-      const Range range = ChunkRange(chunk, op.block.size);
-      const uint64_t crc = op.from.empty()
-                               ? CopyRange({}, mapped, range, CopyMode::kCached)
-                               : CopyRange(mapped, op.from, range, CopyMode::kStreaming);
-      if (!op.sealed) op.header.SetChunkCrc(chunk, crc);
+    if (op->sealed) {
+      std::ranges::copy(op->header, HeaderIn(memory, op->lease).begin());
+    } else if (shared(*op)) {
+      StartHeader(HeaderIn(memory, op->lease), op->block, op->parent);
     }
-    if (own_header) op.header.Seal();
-  });
-  for (WriteOp* op : ops) {
-    if (!op->sealed && shared(*op)) op->header.Seal();
+    if (!op->sealed || !op->from.empty()) copies.push_back(op);
     op->state = WriteState::kWritten;
+  }
+  ForEachRun<WriteOp>(
+      copies, workers, [&](WriteOp& op, uint64_t first, uint64_t end, auto& mapped) {
+        const auto header = HeaderIn(memory, op.lease);
+        const bool own_header = !op.sealed && !shared(op);
+        if (own_header) StartHeader(header, op.block, op.parent);
+        MapBlock(memory, op.lease, mapped);
+        for (uint64_t chunk = first; chunk < end; ++chunk) {
+          const Range range = ChunkRange(chunk, op.block.size);
+          const uint64_t crc = op.from.empty()
+                                   ? CopyRange({}, mapped, range, CopyMode::kCached)
+                                   : CopyRange(mapped, op.from, range, CopyMode::kStreaming);
+          if (!op.sealed) SetChunkCrc(header, chunk, crc);
+        }
+        if (own_header) SealWithCrc(header);
+      });
+  for (WriteOp* op : copies) {
+    if (!op->sealed && shared(*op)) SealWithCrc(HeaderIn(memory, op->lease));
   }
 }
 

@@ -6,22 +6,29 @@
 #include "base/worker_pool.h"
 #include "tier/tier.h"
 
-// How blocks move in and out of a mapped device. These need only its address and the leases, and
+// How blocks move in and out of a mapped device. These need only its addresses and the leases, and
 // no lock.
 
 namespace kvtier {
 
-/// Replaces `pieces` with the block's memory.
-void MapBlock(std::byte* base, const Lease& lease, std::vector<Piece>& pieces);
+/// What the offsets in a memory tier's leases count from. Headers are kept apart, so that they do
+/// not spoil the payloads' alignment.
+struct TierMemory {
+  std::byte* payloads = nullptr;
+  std::byte* headers = nullptr;
+};
 
-inline std::span<const std::byte> HeaderInMemory(const Lease& lease) {
-  return {lease.location.header_in_memory(), lease.location.header_bytes};
+/// Replaces `pieces` with the block's memory.
+void MapBlock(TierMemory memory, const Lease& lease, std::vector<Piece>& pieces);
+
+inline std::span<std::byte> HeaderIn(TierMemory memory, const Lease& lease) {
+  return {memory.headers + lease.location.header_at, lease.location.header_bytes};
 }
 
 /// Sets each op's status to kOk or kCorrupt.
-void ReadFromMemory(std::byte* base, std::span<ReadOp* const> ops, WorkerPool& workers);
+void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool& workers);
 
 /// Takes each op from kReserved to kWritten, with a sealed header.
-void WriteToMemory(std::byte* base, std::span<WriteOp* const> ops, WorkerPool& workers);
+void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool& workers);
 
 }  // namespace kvtier

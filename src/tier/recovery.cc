@@ -7,7 +7,6 @@ namespace kvtier {
 namespace {
 
 constexpr size_t kBlocksPerSlice = 16384;
-constexpr size_t kPrefetchDistance = 16;
 
 }  // namespace
 
@@ -21,10 +20,10 @@ Recovery::Recovery(Inventory& inventory, size_t volumes, ScopeFilter is_current)
 void Recovery::Adopt(size_t volume, std::span<ManifestRow> rows) {
   const auto lock = inventory_.Lock();
   BlockTable& table = inventory_.table();
+  for (const ManifestRow& row : rows) table.Prefetch(row.digest);
   bool current = false;
   for (size_t i = 0; i < rows.size(); ++i) {
     ManifestRow& row = rows[i];
-    table.Prefetch(rows[std::min(i + kPrefetchDistance, rows.size() - 1)].digest);
     if (i == 0 || row.stamp != rows[i - 1].stamp) current = is_current_(row.stamp);
     if (!current || table.Find(row.digest) != kNoSlot || !Claim(volume, row.location)) {
       inventory_.space(volume).erased.push_back(row.location.sequence);

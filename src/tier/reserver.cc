@@ -37,7 +37,7 @@ class Reserver::Batch {
     Admit();
     const size_t admitted = admitted_.size();
     size_t placed = PlacePayloads();
-    if (limits_.on_disk) placed = PlaceFrames(placed);
+    placed = limits_.on_disk ? PlaceFrames(placed) : PlaceHeaders(placed);
     for (size_t i = 0; i < admitted; ++i) Finish(*admitted_[i], i < placed);
     if (placed < admitted) stuck_ = admitted_[placed];
     if (stuck_ == nullptr) return;
@@ -150,6 +150,17 @@ class Reserver::Batch {
       stripe_bytes -= size;
     }
     return admitted_.size();
+  }
+
+  /// Finds room in memory for the headers of the first `count` blocks. Returns how many were
+  /// placed.
+  size_t PlaceHeaders(size_t count) {
+    for (size_t i = 0; i < count; ++i) {
+      while (!inventory_.PlaceHeader(admitted_[i]->lease.location)) {
+        if (!Evict()) return i;
+      }
+    }
+    return count;
   }
 
   /// Packs the frames of the first `count` blocks into pages. Returns how many were placed.

@@ -97,6 +97,8 @@ class Tier {
   /// Waits until blocks from earlier runs are all known. False if the deadline comes first.
   virtual bool AwaitRecovery(Deadline deadline) = 0;
 
+  /// Says that these will be looked for in a moment. It takes no lock.
+  virtual void Anticipate(std::span<const Digest> digests) = 0;
   /// Sets `found` for each block that is here.
   virtual void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) = 0;
   /// Replaces each 0 in `sizes` with the block's size, if it is here, and counts it as used.

@@ -12,8 +12,6 @@ namespace {
 /// A chunk may lie in as many runs as it has pages.
 constexpr uint32_t kMaxRunsPerPart = kChunkBytes / kPageBytes;
 
-constexpr uint64_t kSmallStagingBytes = 64 * kKiB;
-
 void Append(std::vector<iovec>& vectors, std::byte* data, uint64_t size) {
   if (!vectors.empty() &&
       static_cast<std::byte*>(vectors.back().iov_base) + vectors.back().iov_len == data) {
@@ -45,7 +43,6 @@ TransferLane::TransferLane(const Volumes& volumes, uint32_t max_depth, bool try_
       stall_(stall),
       uring_(try_io_uring ? MakeUringQueue(max_depth + kMaxRunsPerPart) : nullptr),
       staging_(max_depth * kMaxGroupBytes),
-      small_staging_(max_depth * kSmallStagingBytes),
       flights_(max_depth) {
   staging_.AdviseHugePages();
 }
@@ -53,16 +50,22 @@ TransferLane::TransferLane(const Volumes& volumes, uint32_t max_depth, bool try_
 uint64_t TransferLane::Run(TransferPlan& plan, uint32_t depth) {
   plan_ = &plan;
   // The kernel would hand a buffered write to a thread of its own anyway, and start no writeback.
-  const bool buffered_write = plan.job.kind == IoKind::kWrite && plan.job.parts.front().cached;
-  queue_ = uring_ && !buffered_write ? uring_.get() : threads_.get();
+  queue_ = uring_ && !plan.cached_write ? uring_.get() : threads_.get();
   idle_.clear();
-  for (auto index = static_cast<uint32_t>(flights_.size()); index > 0;) idle_.push_back(--index);
+  idle_staging_.clear();
+  for (uint32_t index = depth; index-- > 0;) {
+    idle_.push_back(index);
+    idle_staging_.push_back(staging_.data() + index * plan.largest_group_bytes);
+  }
   retries_.clear();
   tallies_.assign(volumes_.size(), {});
   transfers_ = 0;
   try {
     while (true) {
       while (in_flight_ < depth && StartNext()) {
+        // A read from the page cache is done already, and its bytes are in the CPU's cache now.
+        Io* io = plan.cached_read ? queue_->Wait({}) : nullptr;
+        if (io != nullptr) Complete(Retire(*io));
       }
       if (in_flight_ == 0) break;
       Complete(Await());
@@ -132,13 +135,12 @@ void TransferLane::ForEachPart(uint32_t index, Visit visit) {
 void TransferLane::Prepare(uint32_t index) {
   const TransferJob& job = plan_->job;
   Flight& flight = flights_[index];
-  uint64_t staged_bytes = 0;
-  for (size_t i = flight.group.first; i < flight.group.end; ++i) {
-    if (job.parts[i].in_place.empty()) staged_bytes += PaddedBytes(job.parts[i]);
+  flight.staging = nullptr;
+  if (std::any_of(&job.parts[flight.group.first], job.parts.data() + flight.group.end,
+                  [](const Part& part) { return part.in_place.empty(); })) {
+    flight.staging = idle_staging_.back();
+    idle_staging_.pop_back();
   }
-  flight.staging = staged_bytes <= kSmallStagingBytes
-                       ? small_staging_.data() + index * kSmallStagingBytes
-                       : staging_.data() + index * kMaxGroupBytes;
   flight.vectors.clear();
   ForEachPart(index, [&](size_t i, Pieces memory) {
     const Part& part = job.parts[i];
@@ -189,11 +191,15 @@ Io& TransferLane::Await() {
       }
     }
   }
-  const size_t volume = plan_->job.parts[flights_[io->tag].group.first].volume;
+  return Retire(*io);
+}
+
+Io& TransferLane::Retire(Io& io) {
+  const size_t volume = plan_->job.parts[flights_[io.tag].group.first].volume;
   if (std::exchange(tallies_[volume].stalled, false)) volumes_[volume]->breaker.EndStall();
   --tallies_[volume].in_flight;
   --in_flight_;
-  return *io;
+  return io;
 }
 
 void TransferLane::Complete(Io& io) {
@@ -217,6 +223,7 @@ void TransferLane::Finish(uint32_t index) {
   const Flight& flight = flights_[index];
   const Group group = flight.group;
   idle_.push_back(index);
+  if (flight.staging != nullptr) idle_staging_.push_back(flight.staging);
   if (flight.status != Status::kOk && group.end - group.first > 1) {
     // Each part is tried alone, so that a bad sector costs only the block that lies on it.
     for (size_t i = group.first; i < group.end; ++i) retries_.push_back({i, i + 1});

@@ -46,6 +46,7 @@ class TransferLane {
   void Prepare(uint32_t index);
   void Submit(Io& io);
   Io& Await();
+  Io& Retire(Io& io);
   void Complete(Io& io);
   void Finish(uint32_t index);
   template <typename Visit>
@@ -56,12 +57,13 @@ class TransferLane {
   const std::unique_ptr<IoQueue> uring_;
   const std::unique_ptr<IoQueue> threads_ = MakeThreadQueue();
   Mapping staging_;
-  Mapping small_staging_;  // So that a few pages of frames do not bring in a huge page.
   std::vector<Flight> flights_;
 
   TransferPlan* plan_ = nullptr;
   IoQueue* queue_ = nullptr;
-  std::vector<uint32_t> idle_;  // Flights. The last used is reused first, as its buffer is warm.
+  std::vector<uint32_t> idle_;  // Flights.
+  std::vector<std::byte*>
+      idle_staging_;  // The last used is reused first, while it is in the cache.
   std::vector<Group> retries_;
   std::vector<Tally> tallies_;  // For each volume.
   uint32_t in_flight_ = 0;

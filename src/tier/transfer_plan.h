@@ -23,7 +23,11 @@ struct TransferPlan {
   explicit TransferPlan(TransferJob& its_job);
 
   TransferJob& job;
+  /// What kind of job it is, going by its first part.
+  const bool cached_read;
+  const bool cached_write;
   uint64_t total_bytes = 0;
+  uint64_t largest_group_bytes = 0;
   std::vector<Group> groups;
   std::atomic<size_t> next_group = 0;
   std::atomic<size_t> parts_begun = 0;

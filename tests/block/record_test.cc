@@ -47,34 +47,35 @@ TEST(CopyRange, SumsTheWholeRangeAndCopiesOnlyWhatIsAskedFor) {
 class Header : public testing::Test {
  protected:
   Header() {
-    header_.SetChunkCrc(1, 77);
-    header_.Seal();
+    StartHeader(header_, block_, {1, 2});
+    SetChunkCrc(header_, 1, 77);
+    SealWithCrc(header_);
   }
 
   const Scope scope_{"tenant", "space", 3};
   const BlockInfo block_{&scope_, "key", kChunkBytes + 1, 9};
-  RecordHeader header_{block_, {1, 2}};
+  RecordHeader header_ = RecordHeader(HeaderBytes(block_));
 };
 
 TEST_F(Header, HoldsItsChecksumsAndParent) {
-  ASSERT_TRUE(HeaderMatches(header_.bytes(), block_));
-  EXPECT_EQ(ChunkCrc(header_.bytes(), 1), 77);
-  EXPECT_EQ(ParentOf(header_.bytes()), (Digest{1, 2}));
+  ASSERT_TRUE(HeaderMatches(header_, block_));
+  EXPECT_EQ(ChunkCrc(header_, 1), 77);
+  EXPECT_EQ(ParentOf(header_), (Digest{1, 2}));
 }
 
 TEST_F(Header, MatchesNoBlockThatDiffersInAnyPartOfItsIdentity) {
   for (const Scope& other : {Scope("tenanT", "space", 3), Scope("tenant", "spacE", 3),
                              Scope("tenant", "space", 4), Scope("tenants", "pace", 3)}) {
-    EXPECT_FALSE(HeaderMatches(header_.bytes(), {&other, "key", block_.size, 9}));
+    EXPECT_FALSE(HeaderMatches(header_, {&other, "key", block_.size, 9}));
     EXPECT_NE(other.DigestOf("key"), scope_.DigestOf("key"));
   }
-  EXPECT_FALSE(HeaderMatches(header_.bytes(), {&scope_, "keY", block_.size, 9}));
-  EXPECT_FALSE(HeaderMatches(header_.bytes(), {&scope_, "key", block_.size + 1, 9}));
-  EXPECT_FALSE(HeaderMatches(header_.bytes(), {&scope_, "key", block_.size, 8}));
+  EXPECT_FALSE(HeaderMatches(header_, {&scope_, "keY", block_.size, 9}));
+  EXPECT_FALSE(HeaderMatches(header_, {&scope_, "key", block_.size + 1, 9}));
+  EXPECT_FALSE(HeaderMatches(header_, {&scope_, "key", block_.size, 8}));
 }
 
 TEST_F(Header, DoesNotMatchWithAnyBitFlippedOrAnyPartCutOff) {
-  std::vector<std::byte> bytes(header_.bytes().begin(), header_.bytes().end());
+  RecordHeader bytes = header_;
   for (size_t bit = 0; bit < 8 * bytes.size(); ++bit) {
     bytes[bit / 8] ^= std::byte{1} << bit % 8;
     ASSERT_FALSE(HeaderMatches(bytes, block_)) << bit;

@@ -85,15 +85,18 @@ TEST_F(PrefixAwareLru, AlwaysNamesTheLeastRecentlyUsedLeaf) {
     for (auto& [other, block] : model) block.parent = block.parent == slot ? kNoSlot : block.parent;
   };
   std::mt19937 random(1);
-  for (int time = 0; time < 20000; ++time) {
+  for (int time = 0; time < 50000; ++time) {
     const Slot slot = 1 + random() % 40;
     const Slot parent = 1 + random() % 40;
     if (!model.contains(slot)) {
       policy_->Insert(slot, parent);
       model[slot] = {model.contains(parent) && parent != slot ? parent : kNoSlot, time};
     } else if (random() % 3 > 0) {
-      policy_->Use({&slot, 1});
-      model[slot].used = time;
+      const std::vector<Slot> used = {slot, slot + 1, parent, parent};
+      policy_->Use(used);
+      for (const Slot each : used) {
+        if (model.contains(each)) model[each].used = ++time;
+      }
     } else {
       std::map<int, Slot> leaves;
       for (const auto& [each, block] : model) leaves[block.used] = each;

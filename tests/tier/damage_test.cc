@@ -144,8 +144,8 @@ class LyingDevice : public Rig, public testing::WithParamInterface<int> {};
 INSTANTIATE_TEST_SUITE_P(Seed, LyingDevice, testing::Range(0, 6));
 
 TEST_P(LyingDevice, NeverGivesWrongBytesAndMostBlocksSurvive) {
-  std::mt19937 lies(GetParam());
-  FaultsOf().transfer = [&](IoRequest request, Device& real) -> int64_t {
+  FaultsOf().transfer = [lies = std::mt19937(GetParam())](IoRequest request,
+                                                          Device& real) mutable -> int64_t {
     switch (lies() % 200) {
       case 0:
         return -EIO;
