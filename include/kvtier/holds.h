@@ -9,7 +9,8 @@
 
 // Memory that the store lends to its caller. It is always one contiguous run: the memory tier's
 // own bytes where they are contiguous, and otherwise a private buffer. It stays valid until its
-// holder is destroyed or assigned to, even after Store::Close(), but not in a forked child.
+// holder is destroyed or assigned to, even after Store::Close(). In a forked child the
+// holder is empty, and memory that it had lent is a private copy.
 // One holder is not thread-safe.
 
 namespace kvtier {
@@ -47,7 +48,7 @@ class KVTIER_API Reservation {
 
   /// kOk or kRejected.
   [[nodiscard]] Status status() const { return status_; }
-  /// Empty unless the status is kOk, and after Commit(). The contents start undefined.
+  /// Empty unless the status is kOk, and after Commit(). It starts as zeros.
   [[nodiscard]] std::span<std::byte> bytes() const;
   /// Whether bytes() is where the block will stay.
   [[nodiscard]] bool zero_copy() const;

@@ -34,8 +34,8 @@ struct TierStats {
   uint64_t evictions = 0;
   uint64_t corrupt = 0;
   uint64_t io_errors = 0;
-  uint64_t recovered = 0;      ///< Found in the manifest at start.
-  uint64_t device_reads = 0;   ///< Requests to the drives, after coalescing.
+  uint64_t recovered = 0;     ///< Found in the manifest at start.
+  uint64_t device_reads = 0;  ///< Requests to the drives, after coalescing.
   uint64_t device_writes = 0;
 };
 

@@ -115,14 +115,16 @@ class KVTIER_API Store {
   Result<Statuses> Remove(Keys keys);
   /// Durably removes every block of this namespace.
   [[nodiscard]] Result<> Clear();
-  /// Makes every acknowledged put durable: data first, then the manifest. Fails with kIo, once, if
-  /// a put to this namespace since the last flush could be written to no persistent tier.
+  /// Makes every acknowledged put durable, unless it has been evicted: data first, then the
+  /// manifest. Fails with kIo, once, if a put to this namespace since the last flush was lost on
+  /// its way to disk, and with kUnavailable if the config has disk tiers and none could be opened.
   [[nodiscard]] Result<> Flush();
 
   [[nodiscard]] Result<Stats> GetStats() const;
 
   /// Finishes submitted requests and calls under way, flushes, and lets go of the tiers. The store
-  /// is closed even if the flush fails. Closing again does nothing.
+  /// is closed even if the flush fails, and having had no disk is only logged. Closing again does
+  /// nothing.
   Result<> Close();
 
   // The submit forms check their arguments, copy the keys and return at once. The deadline runs

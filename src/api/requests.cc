@@ -13,6 +13,8 @@ namespace {
 
 /// Each request spreads over the copy workers itself. More threads only overlap waits for drives.
 constexpr size_t kRequestThreads = 8;
+constexpr size_t kMaxRequestThreads = 32;
+constexpr auto kWatchPeriod = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -28,28 +30,58 @@ OwnedKeys::OwnedKeys(Keys keys) {
 
 Requests::Requests() : threads_("kvtier-request", kRequestThreads) {}
 
-Result<Ticket> Requests::Submit(size_t keys, uint64_t bytes, bool at_once, Work work) {
+Requests::~Requests() {
+  std::unique_lock lock(mutex_);
+  finished_.wait(lock, [&] { return running_.empty(); });
+  closing_.notify_all();
+}
+
+Result<Ticket> Requests::Submit(size_t keys, uint64_t bytes, std::optional<Deadline> deadline,
+                                Work work) {
   std::unique_lock lock(mutex_);
   if (running_.size() + unclaimed_.size() >= kMaxOpenRequests) {
     return Fail(ErrorCode::kUnavailable, "{} requests are open; poll or wait for some first",
                 kMaxOpenRequests);
   }
   const Ticket ticket = next_ticket_++;
+  unstarted_.emplace(ticket,
+                     Request{keys, bytes, deadline.value_or(Deadline::max()), std::move(work)});
   running_.insert(ticket);
+  if (deadline && !watching_) watching_ = watcher_.Post([this] { ExpireUnstarted(); });
   lock.unlock();
   bytes_ahead_ += bytes;
-  const auto run = [=, this, work = std::move(work)] { Run(ticket, keys, bytes, work); };
-  if (at_once || !threads_.Post(run)) run();
+  if (!deadline || !threads_.Post([this, ticket] { Run(ticket); })) Run(ticket);
   return ticket;
 }
 
-void Requests::Run(Ticket ticket, size_t keys, uint64_t bytes, const Work& work) {
-  Completion completion{ticket};
-  if (!Survive("a submitted request", [&] { work(completion); })) {
-    completion.statuses.assign(keys, Status::kRejected);
+void Requests::ExpireUnstarted() {
+  std::unique_lock lock(mutex_);
+  while (!closing_.wait_for(lock, kWatchPeriod, [&] { return unstarted_.empty(); })) {
+    std::vector<Ticket> overdue;
+    for (const auto& [ticket, request] : unstarted_) {
+      if (request.deadline <= Now()) overdue.push_back(ticket);
+    }
+    lock.unlock();
+    // Calls skip a drive once it has stalled, so a new thread will not be held by the same one.
+    if (!overdue.empty()) threads_.Widen(kMaxRequestThreads);
+    for (const Ticket ticket : overdue) Run(ticket);
+    lock.lock();
   }
-  bytes_ahead_ -= bytes;
-  const std::scoped_lock lock(mutex_);
+  watching_ = false;
+}
+
+void Requests::Run(Ticket ticket) {
+  std::unique_lock lock(mutex_);
+  auto taken = unstarted_.extract(ticket);
+  if (!taken) return;
+  lock.unlock();
+  const Request& request = taken.mapped();
+  Completion completion{ticket};
+  if (!Survive("a submitted request", [&] { request.work(completion); })) {
+    completion.statuses.assign(request.keys, Status::kRejected);
+  }
+  bytes_ahead_ -= request.bytes;
+  lock.lock();
   running_.erase(ticket);
   if (auto waiter = awaited_.extract(ticket)) {
     *waiter.mapped() = std::move(completion);

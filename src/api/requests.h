@@ -6,10 +6,12 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/task_queue.h"
 #include "kvtier/store.h"
@@ -37,10 +39,15 @@ class Requests {
   using Work = std::function<void(Completion&)>;
 
   Requests();
+  Requests(const Requests&) = delete;
+  Requests& operator=(const Requests&) = delete;
+  /// Finishes every request.
+  ~Requests();
 
-  /// Runs `work`, which has `keys` keys and moves `bytes`, on a thread. Work that moves nothing and
-  /// cannot block is done `at_once` instead, so that it never queues behind transfers.
-  Result<Ticket> Submit(size_t keys, uint64_t bytes, bool at_once, Work work);
+  /// Runs `work`, which has `keys` keys and moves `bytes`, on a thread. Past its deadline it must
+  /// end at once. Work with no deadline cannot block, and is done now, so that it never queues
+  /// behind transfers.
+  Result<Ticket> Submit(size_t keys, uint64_t bytes, std::optional<Deadline> deadline, Work work);
   /// What the requests that have not finished will move.
   [[nodiscard]] uint64_t bytes_ahead() const { return bytes_ahead_; }
 
@@ -52,13 +59,26 @@ class Requests {
   void Interrupt();
 
  private:
-  void Run(Ticket ticket, size_t keys, uint64_t bytes, const Work& work);
+  struct Request {
+    size_t keys;
+    uint64_t bytes;
+    Deadline deadline;
+    Work work;
+  };
+
+  /// Runs a request, unless another thread has taken it.
+  void Run(Ticket ticket);
+  /// Ends the requests whose deadlines pass while every thread is held by a drive.
+  void ExpireUnstarted();
   /// Makes the eventfd readable exactly while `unclaimed_` has something.
   void UpdateEvent();
 
   std::mutex mutex_;
   std::condition_variable finished_;
   Ticket next_ticket_ = 1;
+  std::map<Ticket, Request> unstarted_;
+  bool watching_ = false;
+  std::condition_variable closing_;
   std::set<Ticket> running_;
   std::map<Ticket, Completion> unclaimed_;
   /// The requests that a Wait() is waiting for, with where each one's outcome goes.
@@ -68,6 +88,7 @@ class Requests {
   bool event_set_ = false;
   std::atomic<uint64_t> bytes_ahead_ = 0;
   TaskQueue threads_;
+  TaskQueue watcher_{"kvtier-deadline", 1};
 };
 
 }  // namespace kvtier

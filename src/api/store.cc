@@ -156,7 +156,7 @@ Result<Statuses> Store::Commit(std::span<Reservation> reservations) {
 Result<Statuses> Store::Remove(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Statuses> {
     KVTIER_TRY(CheckKeys(keys));
-    return impl.session().Remove(keys);
+    return impl.session().Remove(keys, impl.session().RemoveDeadline(keys));
   });
 }
 

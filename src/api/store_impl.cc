@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "base/log.h"
 #include "base/thread.h"
 
 namespace kvtier {
@@ -16,6 +17,12 @@ Result<> Store::Impl::Close() {
   requests_ = nullptr;
   return CatchAll([&] {
     Result<> flushed = session_->Flush();
+    // Open() warned that there is no disk, and an engine that only wants to stop should not fail
+    // for it.
+    if (!flushed && flushed.error().code == ErrorCode::kUnavailable) {
+      Warn("{}", flushed.error().message);
+      flushed = {};
+    }
     // What is left touches none of the caller's memory, but its threads may be stuck on a drive.
     // So another thread takes it apart, and is waited for only so long.
     const bool stuck = !flushed && flushed.error().code == ErrorCode::kTimeout;

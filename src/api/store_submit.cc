@@ -18,9 +18,10 @@ Result<Ticket> SubmitTransfer(Requests& requests, const Session& session, Keys k
   const Deadline deadline = session.DeadlineFor(requests.bytes_ahead() + bytes);
   const auto owned_keys = std::make_shared<OwnedKeys>(keys);
   const auto owned_buffers = std::make_shared<BufferList>(std::move(buffers));
-  return requests.Submit(keys.size(), bytes, false, [=, call = std::move(call)](Completion& done) {
-    call(done, owned_keys->keys(), *owned_buffers, deadline);
-  });
+  return requests.Submit(keys.size(), bytes, deadline,
+                         [=, call = std::move(call)](Completion& done) {
+                           call(done, owned_keys->keys(), *owned_buffers, deadline);
+                         });
 }
 
 }  // namespace
@@ -28,7 +29,7 @@ Result<Ticket> SubmitTransfer(Requests& requests, const Session& session, Keys k
 Result<Ticket> Store::SubmitLookup(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckKeys(keys));
-    return impl.requests().Submit(keys.size(), 0, true, [&](Completion& done) {
+    return impl.requests().Submit(keys.size(), 0, {}, [&](Completion& done) {
       done.statuses.assign(impl.session().Lookup(keys), Status::kOk);
       done.statuses.resize(keys.size(), Status::kMiss);
     });
@@ -38,7 +39,7 @@ Result<Ticket> Store::SubmitLookup(Keys keys) {
 Result<Ticket> Store::SubmitContains(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckKeys(keys));
-    return impl.requests().Submit(keys.size(), 0, true, [&](Completion& done) {
+    return impl.requests().Submit(keys.size(), 0, {}, [&](Completion& done) {
       done.statuses = impl.session().Find(keys, Probe::kPeek);
     });
   });
@@ -89,11 +90,11 @@ Result<Ticket> Store::SubmitPut(Keys keys, BufferList buffers, const Lineage& li
 Result<Ticket> Store::SubmitRemove(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckKeys(keys));
+    const Deadline deadline = impl.session().RemoveDeadline(keys);
     return impl.requests().Submit(
-        keys.size(), 0, false,
-        [&session = impl.session(), owned = std::make_shared<OwnedKeys>(keys)](Completion& done) {
-          done.statuses = session.Remove(owned->keys());
-        });
+        keys.size(), 0, deadline,
+        [&session = impl.session(), deadline, owned = std::make_shared<OwnedKeys>(keys)](
+            Completion& done) { done.statuses = session.Remove(owned->keys(), deadline); });
   });
 }
 

@@ -67,6 +67,11 @@ Result<std::string> ReadFile(const std::filesystem::path& path) {
   }
 }
 
+Result<std::string> ReadFileIfAny(const std::filesystem::path& path) {
+  if (access(path.c_str(), F_OK) != 0 && (errno == ENOENT || errno == ENOTDIR)) return "";
+  return ReadFile(path);
+}
+
 Result<> WriteFileDurably(const std::filesystem::path& path, std::string_view contents, int flags) {
   const auto file = Descriptor::Open(path, O_WRONLY | O_CREAT | flags);
   KVTIER_TRY(file);

@@ -15,6 +15,8 @@ bool IsOnNetworkFilesystem(const std::filesystem::path& path);
 Result<> MakePrivateDirectory(const std::filesystem::path& path);
 
 Result<std::string> ReadFile(const std::filesystem::path& path);
+/// The same, but a file that does not exist reads as empty.
+Result<std::string> ReadFileIfAny(const std::filesystem::path& path);
 
 /// Writes and syncs a 0600 file. `flags` is O_TRUNC or O_APPEND.
 Result<> WriteFileDurably(const std::filesystem::path& path, std::string_view contents, int flags);

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <span>
 
 // A forked child has copies of every object but none of their threads, and their mutexes may be
 // locked for ever. So it closes the library's descriptors and abandons everything else.
@@ -17,6 +20,20 @@ uint64_t ForksMade();
 
 void CloseInForkedChildren(int fd);
 void KeepInForkedChildren(int fd);
+
+/// Lets forked children inherit part of a Mapping while this lives, since the host program may have
+/// arrays there. The mapping must cover the whole huge pages around it.
+class Inheritable {
+ public:
+  explicit Inheritable(std::span<std::byte> memory);
+  Inheritable(const Inheritable&) = delete;
+  Inheritable& operator=(const Inheritable&) = delete;
+  ~Inheritable();
+
+ private:
+  const uint64_t epoch_ = ForkEpoch();
+  std::multimap<std::byte*, size_t>::iterator listing_;
+};
 
 /// Gives up an object without running its destructor.
 template <typename T>

@@ -29,6 +29,11 @@ bool TaskQueue::Post(std::function<void()> task) {
   return true;
 }
 
+void TaskQueue::Widen(size_t limit) {
+  const std::scoped_lock lock(mutex_);
+  if (max_threads_ < limit) ++max_threads_;
+}
+
 void TaskQueue::Work() {
   std::unique_lock lock(mutex_);
   while (true) {

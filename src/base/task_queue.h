@@ -21,11 +21,14 @@ class TaskQueue {
   /// False if there is no thread and none can be started.
   [[nodiscard]] bool Post(std::function<void()> task);
 
+  /// Allows one more thread, up to `limit`.
+  void Widen(size_t limit);
+
  private:
   void Work();
 
   const char* name_;
-  const size_t max_threads_;
+  size_t max_threads_;
   std::mutex mutex_;
   std::condition_variable posted_;
   std::deque<std::function<void()>> tasks_;

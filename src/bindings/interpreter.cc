@@ -29,6 +29,11 @@ void ExpectBatch(nb::handle items, std::string_view name) {
     Raise(PyExc_TypeError, "{} must be a list, not {}; write [x] for a single one", name,
           TypeName(items));
   }
+  // A set pairs its items with the wrong keys, and a dict gives its keys where values were meant.
+  if (PyAnySet_Check(object) || PyDict_Check(object)) {
+    Raise(PyExc_TypeError, "{} must be a list, not {}, since their order matters", name,
+          TypeName(items));
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "device/file_device.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -50,6 +51,9 @@ class FileDevice final : public Device {
 
   Result<> Sync() override {
     if (fdatasync(cached_.get()) != 0) return FailErrno("sync", path_.native());
+    if (struct stat file{}; fstat(cached_.get(), &file) == 0 && file.st_nlink == 0) {
+      return Fail(ErrorCode::kIo, "{} was deleted while the store was open", path_.native());
+    }
     return {};
   }
 

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/filesystem.h"
 #include "base/log.h"
@@ -25,43 +26,57 @@ namespace {
 constexpr std::array kGenerationFiles = {"generations", "generations.copy"};
 constexpr std::string_view kFormatWord = "kvtier-format";
 
+std::string SumLine(std::string_view text) {
+  return fmt::format("sum {:016x}\n", Crc64(0, std::as_bytes(std::span(text))));
+}
+
 std::string Encode(const Generations& generations) {
   std::string text = fmt::format("{} {}\n", kFormatWord, kFormatVersion);
   for (const auto& [id, generation] : generations) {
     text += fmt::format("{:016x} {:016x}\n", id, generation);
   }
-  return text + fmt::format("sum {:016x}\n", Crc64(0, std::as_bytes(std::span(text))));
+  return text + SumLine(text);
 }
 
 struct Decoded {
   uint64_t version = 0;
-  std::optional<Generations> generations;  ///< Unset if the file is missing or damaged.
+  bool intact = false;
+  Generations generations;
 };
 
-Decoded Decode(const std::filesystem::path& file) {
-  const std::string text = ReadFile(file).value_or("");
+Decoded Decode(const std::string& text) {
   std::istringstream in(text);
   in.imbue(std::locale::classic());
   Decoded decoded;
   if (std::string word; !(in >> word >> decoded.version) || word != kFormatWord) return {};
-  Generations generations;
   for (uint64_t id = 0, generation = 0; in >> std::hex >> id >> generation;) {
-    generations[id] = generation;
+    decoded.generations[id] = generation;
   }
-  if (Encode(generations) == text) decoded.generations = std::move(generations);
+  const size_t body = std::min(text.rfind("sum "), text.size());
+  decoded.intact = text.substr(body) == SumLine(text.substr(0, body));
   return decoded;
 }
 
-Result<> CheckFormat(const std::filesystem::path& folder) {
+/// The intact copies of the generations. Fails for a newer format, and if there may be a copy that
+/// cannot be read just now.
+Result<std::vector<Generations>> ReadCopies(const std::filesystem::path& folder) {
+  std::vector<Generations> copies;
+  Result<> doubt;
   for (const char* name : kGenerationFiles) {
-    if (const uint64_t version = Decode(folder / name).version; version > kFormatVersion) {
-      return Fail(ErrorCode::kIo,
-                  "{} is in format {}, and this release reads format {}; upgrade kvtier or "
-                  "choose another path",
-                  folder.native(), version, kFormatVersion);
+    const auto text = ReadFileIfAny(folder / name);
+    if (!text) doubt = tl::unexpected(text.error());
+    Decoded copy = Decode(text.value_or(""));
+    if (copy.version > kFormatVersion) {
+      doubt = Fail(ErrorCode::kIo,
+                   "{} is in format {}, and this release reads format {}; upgrade kvtier or "
+                   "choose another path",
+                   folder.native(), copy.version, kFormatVersion);
+      if (copy.intact) KVTIER_TRY(doubt);
     }
+    if (copy.intact) copies.push_back(std::move(copy.generations));
   }
-  return {};
+  if (copies.empty()) KVTIER_TRY(doubt);
+  return copies;
 }
 
 }  // namespace
@@ -76,7 +91,7 @@ std::filesystem::path Directory::FolderFor(const std::filesystem::path& path) {
 
 bool Directory::HoldsStore(const std::filesystem::path& folder) {
   std::error_code error;
-  return exists(folder / "blocks", error) && CheckFormat(folder);
+  return exists(folder / "blocks", error) && ReadCopies(folder);
 }
 
 Result<Directory> Directory::Open(const std::filesystem::path& path) {
@@ -85,20 +100,26 @@ Result<Directory> Directory::Open(const std::filesystem::path& path) {
     return Fail(ErrorCode::kIo, "{} is on a network filesystem; this tier type needs a local one",
                 path.native());
   }
-  KVTIER_TRY(CheckFormat(folder));
+  KVTIER_TRY(ReadCopies(folder));
   KVTIER_TRY(MakePrivateDirectory(folder));
+  auto directory = Lock(folder);
+  if (directory) KVTIER_TRY(directory->Load());
+  return directory;
+}
+
+Result<Directory> Directory::Lock(const std::filesystem::path& folder) {
   auto lock = Descriptor::Open(folder / "lock", O_RDWR | O_CREAT | O_NOFOLLOW);
   KVTIER_TRY(lock);
-  if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
+  // Another process may hold it only to leave a note.
+  const Deadline patience = Now() + std::chrono::milliseconds(50);
+  for (Backoff backoff; flock(lock->get(), LOCK_EX | LOCK_NB) != 0;) {
     if (errno != EWOULDBLOCK) return FailErrno("lock", folder.native());
-    return Fail(ErrorCode::kIo,
+    if (backoff.Wait(patience)) continue;
+    return Fail(ErrorCode::kUnavailable,
                 "{} is locked by another process, or by a store with other settings in this one",
-                path.native());
+                folder.parent_path().native());
   }
-  Directory directory(folder, *std::move(lock));
-  KVTIER_TRY(CheckFormat(folder));
-  KVTIER_TRY(directory.Load());
-  return directory;
+  return Directory(folder, *std::move(lock));
 }
 
 Directory::~Directory() {
@@ -107,13 +128,10 @@ Directory::~Directory() {
 }
 
 Result<> Directory::Load() {
-  std::vector<Generations> copies;
-  for (const char* name : kGenerationFiles) {
-    if (auto copy = Decode(folder_ / name).generations) {
-      Merge(generations_, *copy);
-      copies.push_back(*std::move(copy));
-    }
-  }
+  const auto read = ReadCopies(folder_);
+  KVTIER_TRY(read);
+  const std::vector<Generations>& copies = *read;
+  for (const Generations& copy : copies) Merge(generations_, copy);
   if (std::cmp_equal(std::ranges::count(copies, generations_), kGenerationFiles.size())) return {};
   // Without the generations, nothing tells which of the listed blocks were cleared.
   if (copies.empty() && unlink(manifest_file().c_str()) == 0) {

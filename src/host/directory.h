@@ -25,6 +25,8 @@ class Directory {
 
   /// Creates the folder if need be. Refuses, untouched, one that a newer release wrote.
   static Result<Directory> Open(const std::filesystem::path& path);
+  /// Only locks an existing folder. Fails with kUnavailable if it is in use.
+  static Result<Directory> Lock(const std::filesystem::path& folder);
 
   Directory(Directory&&) = default;
   Directory& operator=(Directory&&) = delete;

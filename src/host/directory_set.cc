@@ -29,13 +29,14 @@ uint64_t DirectorySet::Generation(uint64_t scope_id) {
 
 uint64_t DirectorySet::Raise(uint64_t scope_id) {
   const std::scoped_lock lock(mutex_);
+  ++raises_;
   uint64_t& generation = generations_[scope_id];
   // The time makes it higher than any on a drive that is absent now.
   return std::exchange(generation, std::max(generation + 1, WallNanoseconds()));
 }
 
 Result<> DirectorySet::Save(uint64_t scope_id, Deadline deadline) {
-  if (open_.empty() && absent_.empty()) return {};
+  if (open_.empty() && absent_.empty() && idle_.empty()) return {};
   return RunUntil(deadline, [this, scope_id] {
     const Result<> saved = SaveEverywhere();
     const Result<> noted = NoteForAbsent(ClearNote({scope_id, Generation(scope_id)}));
@@ -43,9 +44,14 @@ Result<> DirectorySet::Save(uint64_t scope_id, Deadline deadline) {
   });
 }
 
+Result<> DirectorySet::CatchUp(Deadline deadline) {
+  if (open_.empty() || raises_saved_ == raises_) return {};
+  return RunUntil(deadline, [this] { return SaveEverywhere(); });
+}
+
 Result<> DirectorySet::NoteRemoved(ScopeStamp stamp, std::span<const Digest> digests,
                                    Deadline deadline) {
-  if (absent_.empty() || digests.empty()) return {};
+  if ((absent_.empty() && idle_.empty()) || digests.empty()) return {};
   return RunUntil(deadline,
                   [this, notes = RemoveNotes(stamp, digests)] { return NoteForAbsent(notes); });
 }
@@ -68,30 +74,47 @@ Result<> DirectorySet::RunUntil(Deadline deadline, std::function<Result<>()> ste
 Result<> DirectorySet::SaveEverywhere() {
   std::unique_lock lock(mutex_);
   const Generations generations = generations_;
+  const uint64_t raises = raises_;
   lock.unlock();
   Result<> outcome;
   for (Directory& directory : open_) {
     if (directory.generations() == generations) continue;
     if (auto saved = directory.Save(generations); !saved) outcome = saved;
   }
+  if (outcome) raises_saved_ = raises;
   return outcome;
 }
 
 Result<> DirectorySet::NoteForAbsent(const std::string& notes) {
   Result<> outcome;
+  for (const std::filesystem::path& idle : idle_) {
+    if (!Directory::HoldsStore(idle)) continue;
+    if (auto noted = AppendNotes(idle, idle, notes); !noted) outcome = noted;
+  }
   for (const std::filesystem::path& absent : absent_) {
-    // In the folder itself if it can be reached, since it may be opened without the others.
-    if (Directory::HoldsStore(absent) && AppendNotes(absent, absent, notes)) continue;
-    bool noted = false;
-    for (const Directory& keeper : open_) {
-      noted |= AppendNotes(keeper.folder(), absent, notes).has_value();
-    }
-    if (noted) continue;
-    outcome =
-        Fail(ErrorCode::kIo, "{} cannot be reached, and no other drive can keep a note for it",
-             absent.parent_path().native());
+    if (auto noted = NoteFor(absent, notes); !noted) outcome = noted;
   }
   return outcome;
+}
+
+Result<> DirectorySet::NoteFor(const std::filesystem::path& absent, const std::string& notes) {
+  // In the folder itself if it can be reached, since it may be opened without the others.
+  if (Directory::HoldsStore(absent)) {
+    const auto locked = Directory::Lock(absent);
+    if (locked && AppendNotes(absent, absent, notes)) return {};
+    // Its holder goes on serving the blocks, and a note would later take what it stores meanwhile.
+    if (!locked && locked.error().code == ErrorCode::kUnavailable) {
+      return Fail(ErrorCode::kIo, "{}, so its blocks cannot be removed from here",
+                  locked.error().message);
+    }
+  }
+  bool noted = false;
+  for (const Directory& keeper : open_) {
+    noted |= AppendNotes(keeper.folder(), absent, notes).has_value();
+  }
+  if (noted) return {};
+  return Fail(ErrorCode::kIo, "{} cannot be reached, and no other drive can keep a note for it",
+              absent.parent_path().native());
 }
 
 }  // namespace kvtier

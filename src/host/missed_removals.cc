@@ -63,7 +63,7 @@ Result<> AppendNotes(const std::filesystem::path& keeper, const std::filesystem:
   if (file_size(file, error) <= kMaxNoteBytes || error) return {};
   // Too many to keep one by one: the namespaces that they were removed from will be cleared.
   MissedRemovals missed;
-  ReadNotes(keeper, absent, missed);
+  KVTIER_TRY(ReadNotes(keeper, absent, missed));
   const uint64_t now = WallNanoseconds();
   for (const auto& [id, digest] : missed.removed) Merge(missed.cleared, {{id, now}});
   std::string clears;
@@ -71,13 +71,15 @@ Result<> AppendNotes(const std::filesystem::path& keeper, const std::filesystem:
   return ReplaceFileDurably(file, clears);
 }
 
-void ReadNotes(const std::filesystem::path& keeper, const std::filesystem::path& absent,
-               MissedRemovals& missed) {
+Result<> ReadNotes(const std::filesystem::path& keeper, const std::filesystem::path& absent,
+                   MissedRemovals& missed) {
   const std::filesystem::path file = NotesFile(keeper, absent);
-  const auto notes = ReadFile(file);
-  if (!notes) return;
+  const auto notes = ReadFileIfAny(file);
+  KVTIER_TRY(notes);
+  if (notes->empty()) return {};
   Parse(*notes, missed);
   missed.files.emplace_back(file, notes->size());
+  return {};
 }
 
 void DiscardNotes(const MissedRemovals& missed) {

@@ -10,8 +10,8 @@
 #include "block/identity.h"
 #include "host/directory.h"
 
-// Notes of the removals that a drive missed while it was not open: unplugged, locked by another
-// process, or an idle fallback. They are applied before it next serves. docs/format.md has their
+// Notes of the removals that a drive missed while it was not open: unplugged, disabled,
+// or an idle fallback. They are applied before it next serves. docs/format.md has their
 // layout.
 
 namespace kvtier {
@@ -32,8 +32,8 @@ Result<> AppendNotes(const std::filesystem::path& keeper, const std::filesystem:
                      const std::string& notes);
 
 /// Adds the notes for the folder `absent` that are kept in the folder `keeper`.
-void ReadNotes(const std::filesystem::path& keeper, const std::filesystem::path& absent,
-               MissedRemovals& missed);
+Result<> ReadNotes(const std::filesystem::path& keeper, const std::filesystem::path& absent,
+                   MissedRemovals& missed);
 
 /// Deletes notes that have been applied, unless they have grown since they were read.
 void DiscardNotes(const MissedRemovals& missed);

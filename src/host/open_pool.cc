@@ -1,6 +1,7 @@
 #include "host/open_pool.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <string>
@@ -43,7 +44,7 @@ class Opener {
     for (const TierConfig& tier : config_.tiers) KVTIER_TRY(OpenVolumes(tier));
     KVTIER_TRY(ConsiderFallback());
     KVTIER_TRY(CheckEnoughOpened());
-    KVTIER_TRY(directories_->Reconcile(ReadMissedRemovals()));
+    KVTIER_TRY(CatchUpOnRemovals());
 
     const uint32_t threads = config_.copy_threads > 0
                                  ? config_.copy_threads
@@ -77,12 +78,18 @@ class Opener {
     Draft& draft = drafts_.emplace_back(Draft{tier});
     if (!tier.enabled) {
       Warn("tier \"{}\" is listed but not enabled; add \"enabled: true\" to use it", tier.name);
+      NoteIdle(tier);
       return {};
     }
     const auto note = [&](const Error& error) {
       draft.problems += (draft.problems.empty() ? "" : "; ") + error.message;
     };
     if (!IsDisk(tier)) {
+      if (const auto ram = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+          tier.capacity_bytes > ram) {
+        Warn("tier \"{}\" is larger than this host's {} GiB of memory; lower its capacity_gb",
+             tier.name, ram / kGiB);
+      }
       auto device = OpenMemoryDevice(Limits::For(tier).hard_bytes, tier);
       if (device) {
         AddVolume(draft, "memory", *std::move(device), nullptr);
@@ -134,6 +141,10 @@ class Opener {
                                                      config_.circuit_breaker, environment_.clock));
   }
 
+  void NoteIdle(const TierConfig& tier) {
+    std::ranges::transform(tier.paths, std::back_inserter(idle_), Directory::FolderFor);
+  }
+
   Result<> ConsiderFallback() {
     const auto enabled = [&](bool disk) {
       return std::ranges::any_of(config_.tiers, [&](const TierConfig& tier) {
@@ -146,10 +157,7 @@ class Opener {
       Warn("no disk tier is usable; falling back to {}", fallback->paths.front().native());
       return OpenVolumes(*fallback);
     }
-    for (const std::filesystem::path& path : fallback->paths) {
-      const std::filesystem::path folder = Directory::FolderFor(path);
-      if (Directory::HoldsStore(folder)) absent_.push_back(folder);
-    }
+    NoteIdle(*fallback);
     return {};
   }
 
@@ -165,28 +173,38 @@ class Opener {
                 problems);
   }
 
-  /// Also settles which folders are absent. Returns the clears that open ones missed.
-  Generations ReadMissedRemovals() {
+  /// Settles which folders removals cannot reach, and learns what the open ones have missed.
+  Result<> CatchUpOnRemovals() {
     std::vector<std::filesystem::path> keepers;
-    for (const Draft& draft : drafts_)
+    for (const Draft& draft : drafts_) {
       std::ranges::copy(draft.folders, std::back_inserter(keepers));
-    for (const std::filesystem::path& folder : absent_) {
-      const auto is_it = [&](const std::filesystem::path& other) {
+    }
+    const size_t open = keepers.size();
+    const auto add_if_new = [&](const std::filesystem::path& folder) {
+      const bool known = std::ranges::any_of(keepers, [&](const std::filesystem::path& other) {
         std::error_code error;
         return other == folder || equivalent(other, folder, error);
-      };
-      if (std::ranges::any_of(keepers, is_it)) continue;
-      keepers.push_back(folder);
-      directories_->AddAbsent(folder);
+      });
+      if (!known) keepers.push_back(folder);
+      return !known;
+    };
+    for (const std::filesystem::path& folder : absent_) {
+      if (add_if_new(folder)) directories_->AddAbsent(folder);
+    }
+    for (const std::filesystem::path& folder : idle_) {
+      if (add_if_new(folder)) directories_->AddIdle(folder);
     }
     Generations cleared;
     for (Draft& draft : drafts_) {
       for (const std::filesystem::path& folder : draft.folders) {
-        for (const std::filesystem::path& keeper : keepers) ReadNotes(keeper, folder, draft.missed);
+        for (size_t i = 0; i < keepers.size(); ++i) {
+          const Result<> read = ReadNotes(keepers[i], folder, draft.missed);
+          if (i < open) KVTIER_TRY(read);  // A drive that is out cannot be expected to answer.
+        }
       }
       Merge(cleared, draft.missed.cleared);
     }
-    return cleared;
+    return directories_->Reconcile(cleared);
   }
 
   TierSlot MakeSlot(Draft& draft, const std::shared_ptr<WorkerPool>& workers) {
@@ -228,7 +246,7 @@ class Opener {
       }
       std::vector<uint8_t> found(digests.size());
       KVTIER_TRY(pool.stack().Remove({&tier, 1}, digests, found, deadline));
-      KVTIER_TRY(tier->Sync(deadline));
+      KVTIER_TRY(tier->Sync(SyncScope::kEverything, deadline));
     }
     DiscardNotes(missed);
     return {};
@@ -239,6 +257,7 @@ class Opener {
   std::unique_ptr<DirectorySet> directories_ = std::make_unique<DirectorySet>();
   std::vector<Draft> drafts_;
   std::vector<std::filesystem::path> absent_;
+  std::vector<std::filesystem::path> idle_;
   std::optional<bool> memory_in_front_;
 };
 

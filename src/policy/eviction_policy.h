@@ -22,6 +22,8 @@ class EvictionPolicy {
 
   /// `parent` is the block before this one in its chain, if this tier has it.
   virtual void Insert(Slot slot, Slot parent) = 0;
+  /// Changes a block's parent, which must not be one of its descendants.
+  virtual void SetParent(Slot slot, Slot parent) = 0;
   /// Records a use of each block, in order.
   virtual void Use(std::span<const Slot> slots) = 0;
   virtual void Erase(Slot slot) = 0;
@@ -30,6 +32,7 @@ class EvictionPolicy {
   virtual Slot Victim(Slot growing, const std::function<bool(Slot)>& pinned) = 0;
 
   [[nodiscard]] virtual Slot Parent(Slot slot) const = 0;
+  [[nodiscard]] virtual bool HasChildren(Slot slot) const = 0;
   [[nodiscard]] virtual uint64_t MemoryBytes() const = 0;
 };
 

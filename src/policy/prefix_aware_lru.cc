@@ -13,15 +13,16 @@ class PrefixAwareLru final : public EvictionPolicy {
 
   void Insert(Slot slot, Slot parent) override {
     nodes_.Ensure(size_t{slot} + 1);
-    Node& node = nodes_[slot];
-    node.children = 0;
-    node.parent = Has(parent) ? parent : kNoSlot;
-    if (node.parent != kNoSlot) {
-      node.parent_life = nodes_[parent].life;
-      ++nodes_[parent].children;
-    }
-    ++node.life;
+    nodes_[slot].children = 0;
+    Attach(slot, parent);
+    ++nodes_[slot].life;
     Link(slot, nodes_[kEnds].older, kEnds);
+  }
+
+  void SetParent(Slot slot, Slot parent) override {
+    if (!Has(slot)) return;
+    Detach(slot);
+    Attach(slot, parent);
   }
 
   void Use(std::span<const Slot> slots) override {
@@ -39,12 +40,9 @@ class PrefixAwareLru final : public EvictionPolicy {
 
   void Erase(Slot slot) override {
     if (!Has(slot)) return;
-    const Slot parent = Parent(slot);
+    Detach(slot);
     Unlink(slot);
     ++nodes_[slot].life;
-    if (parent != kNoSlot && --nodes_[parent].children == 0 && IsParked(parent)) {
-      Link(parent, kEnds, nodes_[kEnds].newer);
-    }
   }
 
   Slot Victim(Slot growing, const std::function<bool(Slot)>& pinned) override {
@@ -74,6 +72,10 @@ class PrefixAwareLru final : public EvictionPolicy {
     return nodes_[node.parent].life == node.parent_life ? node.parent : kNoSlot;
   }
 
+  [[nodiscard]] bool HasChildren(Slot slot) const override {
+    return Has(slot) && nodes_[slot].children > 0;
+  }
+
   [[nodiscard]] uint64_t MemoryBytes() const override { return nodes_.bytes(); }
 
  private:
@@ -94,6 +96,20 @@ class PrefixAwareLru final : public EvictionPolicy {
   }
   [[nodiscard]] bool IsParked(Slot slot) const { return nodes_[slot].older == slot; }
   [[nodiscard]] Slot Oldest() const { return nodes_[kEnds].newer; }
+
+  void Attach(Slot slot, Slot parent) {
+    nodes_[slot].parent = Has(parent) ? parent : kNoSlot;
+    if (!Has(parent)) return;
+    nodes_[slot].parent_life = nodes_[parent].life;
+    ++nodes_[parent].children;
+  }
+
+  void Detach(Slot slot) {
+    const Slot parent = Parent(slot);
+    if (parent != kNoSlot && --nodes_[parent].children == 0 && IsParked(parent)) {
+      Link(parent, kEnds, nodes_[kEnds].newer);
+    }
+  }
 
   void Link(Slot slot, Slot older, Slot newer) {
     nodes_[slot].older = older;

@@ -29,6 +29,7 @@ bool Hold::Adopt(const std::shared_ptr<Tier>& tier, Lease& lease) {
   if (pieces.size() != 1 || lease.size != piece_.size) return false;
   piece_ = pieces.front();
   tier_ = tier;
+  inheritable_.emplace(bytes());
   lease_ = std::exchange(lease, {});
   tier->Lend(lease_);
   return true;

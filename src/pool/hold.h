@@ -55,6 +55,7 @@ class Hold {
   Piece piece_;
   std::shared_ptr<Tier> tier_;
   Lease lease_;
+  std::optional<Inheritable> inheritable_;
   std::unique_ptr<std::byte[]> private_;
 };
 

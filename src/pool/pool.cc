@@ -15,11 +15,21 @@ std::vector<std::shared_ptr<Tier>> OpenTiers(std::span<const TierSlot> slots) {
   return tiers;
 }
 
-uint64_t MemoryBytes(std::span<const TierSlot> slots, uint64_t without_memory) {
+std::string DiskProblem(std::span<const TierSlot> slots) {
+  std::string problem;
+  for (const auto& [tier, notice] : slots) {
+    if (notice.type == TierType::kMemory) continue;
+    if (tier) return "";
+    if (problem.empty()) problem = notice.reason;
+  }
+  return problem;
+}
+
+uint64_t MemoryBytes(std::span<const TierSlot> slots) {
   for (const TierSlot& slot : slots) {
     if (slot.tier && !slot.tier->persistent()) return slot.notice.capacity_bytes;
   }
-  return without_memory;
+  return 0;
 }
 
 }  // namespace
@@ -28,10 +38,13 @@ Pool::Pool(const Config& config, std::vector<TierSlot> slots, std::unique_ptr<Re
     : timeouts_(config.timeouts),
       log_(std::move(log)),
       slots_(std::move(slots)),
+      memory_bytes_(MemoryBytes(slots_)),
+      disk_problem_(DiskProblem(slots_)),
       stack_(OpenTiers(slots_)),
       reader_(stack_, config),
-      writer_(stack_, config, MemoryBytes(slots_, 0)),
-      hold_budget_(std::make_shared<HoldBudget>(MemoryBytes(slots_, kHoldBytesWithoutMemory))) {}
+      writer_(stack_, config, memory_bytes_),
+      hold_budget_(std::make_shared<HoldBudget>(memory_bytes_ > 0 ? memory_bytes_
+                                                                  : kHoldBytesWithoutMemory)) {}
 
 void Pool::CountLookup(uint64_t keys, uint64_t hits) {
   lookup_keys_.Add(keys);

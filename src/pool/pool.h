@@ -36,6 +36,10 @@ class Pool {
   void CountWrites(std::span<const Status> statuses) { Count(statuses, writes_); }
   Stats GetStats();
 
+  /// Why the store is in memory alone though its config has a disk; empty otherwise.
+  [[nodiscard]] const std::string& disk_problem() const { return disk_problem_; }
+  /// The capacity of the first memory tier, or 0.
+  [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
   [[nodiscard]] const Timeouts& timeouts() const { return timeouts_; }
   RemovalLog& log() { return *log_; }
   Stack& stack() { return stack_; }
@@ -52,6 +56,8 @@ class Pool {
   const Timeouts timeouts_;
   const std::unique_ptr<RemovalLog> log_;
   const std::vector<TierSlot> slots_;
+  const uint64_t memory_bytes_;
+  const std::string disk_problem_;
   Stack stack_;
   Reader reader_;
   Writer writer_;

@@ -22,6 +22,9 @@ class RemovalLog {
   virtual uint64_t Raise(uint64_t scope_id) = 0;
   /// Makes a raise durable.
   virtual Result<> Save(uint64_t scope_id, Deadline deadline) = 0;
+  /// Makes durable any raise that Save() has not. Until then, a restart loses the new generation's
+  /// blocks.
+  virtual Result<> CatchUp(Deadline deadline) = 0;
   /// Keeps removals for the drives that are not open, until they are.
   virtual Result<> NoteRemoved(ScopeStamp stamp, std::span<const Digest> digests,
                                Deadline deadline) = 0;

@@ -28,6 +28,10 @@ void ProbeAll(const Stack& stack, const Scope& scope, Keys keys, Probe probe, Vi
   }
 }
 
+tl::unexpected<Error> FailLostSync() {
+  return Fail(ErrorCode::kIo, "a drive failed to sync, so acknowledged blocks may be lost");
+}
+
 uint64_t BytesOf(Pieces pieces) { return BytesIn(pieces, {0, UINT64_MAX}); }
 
 }  // namespace
@@ -116,11 +120,27 @@ Statuses Session::Get(Keys keys, const BufferList& buffers, ReadMode mode,
   return statuses;
 }
 
-void Session::Warm(Keys keys) {
+void Session::Warm(Keys keys, const std::atomic<bool>& stop) {
   if (!pool_->stack().front()) return;
   const auto scope = CurrentScope();
   std::vector<Wanted> blocks = WantAll(*scope, keys);
-  pool_->reader().Read(*scope, blocks, ReadMode::kWarm, FlushDeadline(0));
+  const std::vector<uint64_t> sizes = SizesOf(blocks);
+  // Room is held while the drive reads, and a hint must not take all of it from puts.
+  const uint64_t step_bytes = std::min(kWindowBytes / 4, pool_->memory_bytes() / 8);
+  const auto size_of = [&](size_t i) { return sizes[i]; };
+  ForEachWindow(blocks.size(), step_bytes, size_of, [&](size_t first, size_t count) {
+    if (stop) return;
+    pool_->reader().Read(*scope, std::span(blocks).subspan(first, count), ReadMode::kWarm,
+                         FlushDeadline(0));
+  });
+}
+
+std::vector<uint64_t> Session::SizesOf(std::span<const Wanted> blocks) {
+  std::vector<Digest> digests(blocks.size());
+  std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
+  std::vector<uint64_t> sizes(blocks.size());
+  for (const auto& tier : pool_->stack().tiers()) tier->Measure(digests, sizes);
+  return sizes;
 }
 
 std::vector<WriteOp> Session::NewWrites(const Scope& scope, Keys keys, size_t first,
@@ -142,6 +162,7 @@ Statuses Session::Put(Keys keys, const BufferList& buffers, const Lineage& linea
                       Deadline deadline) {
   const auto scope = CurrentScope();
   Writer& writer = pool_->writer();
+  const uint64_t lost_syncs = pool_->stack().LostSyncs();
   Statuses statuses(keys.size());
   const auto size_of = [&](size_t i) { return EndOf(buffers[i]); };
   ForEachWindow(keys.size(), writer.window_bytes(), size_of, [&](size_t first, size_t count) {
@@ -151,9 +172,25 @@ Statuses Session::Put(Keys keys, const BufferList& buffers, const Lineage& linea
     for (size_t i = 0; i < count; ++i) ops[i].from = buffers[first + i];
     writer.Put(ops, std::span(statuses).subspan(first, count), deadline);
   });
-  writer.Finish(statuses, deadline);
+  FinishPut(statuses, lost_syncs, deadline);
   pool_->CountWrites(statuses);
   return statuses;
+}
+
+void Session::FinishPut(std::span<Status> statuses, uint64_t lost_syncs, Deadline deadline) {
+  if (std::ranges::find(statuses, Status::kOk) == statuses.end()) return;
+  put_since_flush_.store(true, std::memory_order_relaxed);
+  if (!pool_->writer().strict()) return;
+  Result<> synced = SyncWrites(deadline);
+  if (synced && pool_->stack().LostSyncs() > lost_syncs) synced = FailLostSync();
+  if (synced) return;
+  Warn("{}", synced.error().message);
+  std::ranges::replace(statuses, Status::kOk, StatusFor(synced.error()));
+}
+
+Result<> Session::SyncWrites(Deadline deadline) {
+  KVTIER_TRY(pool_->stack().Sync(SyncScope::kWrites, deadline));
+  return pool_->log().CatchUp(deadline);
 }
 
 Result<> Session::AwaitRecovery(Deadline deadline) {
@@ -165,10 +202,10 @@ Result<> Session::AwaitRecovery(Deadline deadline) {
   return {};
 }
 
-Statuses Session::Remove(Keys keys) {
+Statuses Session::Remove(Keys keys, Deadline deadline) {
   const auto scope = CurrentScope();
   Stack& stack = pool_->stack();
-  const Deadline deadline = FlushDeadline(keys.size() * CostOf(0));
+
   std::vector<Digest> digests(keys.size());
   stack.DigestAll(*scope, keys, digests);
   std::vector<uint8_t> found(keys.size());
@@ -183,7 +220,7 @@ Statuses Session::Remove(Keys keys) {
                       std::span(found).subspan(first, count), deadline));
   }
   // Even with nothing found: the manifest may still list a key that was evicted a moment ago.
-  note(stack.Sync(deadline));
+  note(stack.Sync(SyncScope::kEverything, deadline));
   note(pool_->log().NoteRemoved(scope->stamp(), digests, deadline));
   if (!outcome) {
     Warn("removed blocks may come back: {}", outcome.error().message);
@@ -203,7 +240,7 @@ Result<> Session::Clear() {
   ++pool_->clears();
   for (const auto& tier : pool_->stack().tiers()) tier->DropScope(cleared);
   // The sync comes first, since it gives back the space that a full disk needs for the save.
-  const Result<> synced = pool_->stack().Sync(deadline);
+  const Result<> synced = pool_->stack().Sync(SyncScope::kEverything, deadline);
   KVTIER_TRY(pool_->log().Save(id, deadline));
   if (!synced) Warn("{}", synced.error().message);  // The generation alone keeps the blocks away.
   return {};
@@ -211,9 +248,7 @@ Result<> Session::Clear() {
 
 std::pair<uint64_t, uint64_t> Session::Losses() {
   WriteBehind* queue = pool_->writer().write_behind();
-  uint64_t syncs = 0;
-  for (const Tier* tier : pool_->stack().persistent()) syncs += tier->lost_syncs();
-  return {queue != nullptr ? queue->Lost(scope_->stamp().id) : 0, syncs};
+  return {queue != nullptr ? queue->Lost(scope_->stamp().id) : 0, pool_->stack().LostSyncs()};
 }
 
 Result<> Session::Flush() {
@@ -223,18 +258,21 @@ Result<> Session::Flush() {
     return Fail(ErrorCode::kTimeout, "flush timed out with {} bytes still waiting for the disk",
                 queue->queued_bytes());
   }
-  const Result<> synced = pool_->stack().Sync(deadline);
+  Result<> outcome = SyncWrites(deadline);
+  if (!outcome && outcome.error().code == ErrorCode::kTimeout) return outcome;  // Losses can wait.
   const std::scoped_lock lock(mutex_);
   const auto [blocks_before, syncs_before] = std::exchange(losses_reported_, Losses());
-  KVTIER_TRY(synced);
   if (const uint64_t lost = losses_reported_.first - blocks_before; lost > 0) {
     return Fail(ErrorCode::kIo,
                 "{} acknowledged blocks reached no persistent tier: the disk is failing, or has "
-                "no room above min_free_gb",
+                "no room within capacity_gb and min_free_gb",
                 lost);
   }
-  if (losses_reported_.second > syncs_before) {
-    return Fail(ErrorCode::kIo, "a drive failed to sync, so acknowledged blocks may be lost");
+  KVTIER_TRY(outcome);
+  if (losses_reported_.second > syncs_before) return FailLostSync();
+  if (put_since_flush_.exchange(false) && !pool_->disk_problem().empty()) {
+    return Fail(ErrorCode::kUnavailable, "the blocks are in memory only: {}",
+                pool_->disk_problem());
   }
   return {};
 }

@@ -27,6 +27,9 @@ class Session {
   /// The deadline of a call that starts now and moves `bytes`.
   [[nodiscard]] Deadline DeadlineFor(uint64_t bytes) const;
   [[nodiscard]] Deadline FlushDeadline(uint64_t bytes) const;
+  [[nodiscard]] Deadline RemoveDeadline(Keys keys) const {
+    return FlushDeadline(keys.size() * CostOf(0));
+  }
   /// What a batch counts for in a deadline: its bytes, and something for each block.
   static uint64_t CostOf(const BufferList& buffers);
   static uint64_t CostOf(uint64_t block_bytes) { return block_bytes + 16 * kKiB; }
@@ -39,7 +42,7 @@ class Session {
                Deadline deadline);
   Statuses Put(Keys keys, const BufferList& buffers, const Lineage& lineage, Deadline deadline);
   /// Brings blocks into the front tier, if there is one.
-  void Warm(Keys keys);
+  void Warm(Keys keys, const std::atomic<bool>& stop = false);
 
   std::vector<Loan> Pin(Keys keys);
   std::vector<Loan> Reserve(Keys keys, std::span<const uint64_t> sizes, const Lineage& lineage);
@@ -47,8 +50,9 @@ class Session {
   Statuses Commit(std::span<const std::unique_ptr<Hold>> holds);
   [[nodiscard]] bool Owns(const Hold& hold) const { return hold.intent.session == id_; }
 
-  Statuses Remove(Keys keys);
+  Statuses Remove(Keys keys, Deadline deadline);
   Result<> Clear();
+  /// Fails with kUnavailable if there were puts, and no disk tier could be opened.
   Result<> Flush();
   Stats GetStats() { return pool_->GetStats(); }
 
@@ -56,18 +60,25 @@ class Session {
   std::shared_ptr<const Scope> CurrentScope();
   /// A Wanted, with no buffer, for each key.
   std::vector<Wanted> WantAll(const Scope& scope, Keys keys);
+  /// The size of each block in the nearest tier that has it, or 0.
+  std::vector<uint64_t> SizesOf(std::span<const Wanted> blocks);
   /// Ops, without bytes, for keys [first, first + sizes.size()) of a put.
   std::vector<WriteOp> NewWrites(const Scope& scope, Keys keys, size_t first,
                                  std::span<const uint64_t> sizes, const Lineage& lineage);
   void PinWindow(const Scope& scope, Keys keys, std::span<Loan> loans);
   void LendInPlace(const Scope& scope, std::vector<Wanted>& blocks, std::vector<Loan*>& loans,
                    Deadline deadline);
+  /// Ends a put, which under strict durability is when its blocks are synced. `lost_syncs` is the
+  /// stack's count from before it began.
+  void FinishPut(std::span<Status> statuses, uint64_t lost_syncs, Deadline deadline);
+  Result<> SyncWrites(Deadline deadline);
   Result<> AwaitRecovery(Deadline deadline);
   /// How many of this namespace's blocks, and how many syncs, have been lost so far.
   std::pair<uint64_t, uint64_t> Losses();
 
   const std::shared_ptr<Pool> pool_;
   const uint64_t id_;
+  std::atomic<bool> put_since_flush_ = false;
   std::mutex mutex_;
   std::shared_ptr<const Scope> scope_;
   uint64_t clears_seen_ = UINT64_MAX;

@@ -7,18 +7,6 @@
 #include "pool/session.h"
 
 namespace kvtier {
-namespace {
-
-/// The size of each block in the nearest tier that has it, or 0.
-std::vector<uint64_t> SizesOf(const Stack& stack, std::span<const Wanted> blocks) {
-  std::vector<Digest> digests(blocks.size());
-  std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
-  std::vector<uint64_t> sizes(blocks.size());
-  for (const auto& tier : stack.tiers()) tier->Measure(digests, sizes);
-  return sizes;
-}
-
-}  // namespace
 
 std::vector<Session::Loan> Session::Pin(Keys keys) {
   const auto scope = CurrentScope();
@@ -35,7 +23,7 @@ std::vector<Session::Loan> Session::Pin(Keys keys) {
 
 void Session::PinWindow(const Scope& scope, Keys keys, std::span<Loan> loans) {
   const std::vector<Wanted> all = WantAll(scope, keys);
-  const std::vector<uint64_t> sizes = SizesOf(pool_->stack(), all);
+  const std::vector<uint64_t> sizes = SizesOf(all);
   const Deadline deadline = DeadlineFor(std::reduce(sizes.begin(), sizes.end()));
   std::vector<Wanted> blocks;
   std::vector<Loan*> open;
@@ -126,6 +114,8 @@ std::vector<Session::Loan> Session::Reserve(Keys keys, std::span<const uint64_t>
       if (op->state != WriteState::kReserved || !hold.Adopt(front, op->lease)) {
         hold.AllocatePrivately();
       }
+      // What was there may be another namespace's.
+      std::ranges::fill(hold.bytes(), std::byte{0});
     }
   }
   return loans;
@@ -134,6 +124,7 @@ std::vector<Session::Loan> Session::Reserve(Keys keys, std::span<const uint64_t>
 Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
   const auto scope = CurrentScope();
   Writer& writer = pool_->writer();
+  const uint64_t lost_syncs = pool_->stack().LostSyncs();
   std::vector<Hold*> filled;
   for (const auto& hold : holds) {
     if (hold) filled.push_back(hold.get());
@@ -166,7 +157,7 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
     }
     writer.Put(ops, std::span(results).subspan(first, count), deadline);
   });
-  writer.Finish(results, deadline);
+  FinishPut(results, lost_syncs, deadline);
 
   Statuses statuses(holds.size(), Status::kRejected);
   for (size_t i = 0, next = 0; i < holds.size(); ++i) {

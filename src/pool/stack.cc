@@ -81,7 +81,7 @@ std::vector<WriteOp*> Stack::Write(Tier& tier, std::vector<WriteOp*> ops, Deadli
       return std::ranges::find(round, state, &WriteOp::state) != round.end();
     };
     const bool retry_failed = any(WriteState::kFailed) && ++failures < kWriteTries;
-    if (any(WriteState::kBusy) && !backoff.Wait(deadline)) break;
+    if (any(WriteState::kBusy) ? !backoff.Wait(deadline) : Now() >= deadline) break;
     std::erase_if(round, [&](const WriteOp* op) {
       return op->state != WriteState::kWaiting && op->state != WriteState::kBusy &&
              !(op->state == WriteState::kFailed && retry_failed);
@@ -134,10 +134,16 @@ Result<> Stack::Remove(std::span<const std::shared_ptr<Tier>> tiers,
   return outcome;
 }
 
-Result<> Stack::Sync(Deadline deadline) const {
+uint64_t Stack::LostSyncs() const {
+  uint64_t count = 0;
+  for (const Tier* tier : persistent_) count += tier->lost_syncs();
+  return count;
+}
+
+Result<> Stack::Sync(SyncScope scope, Deadline deadline) const {
   Result<> outcome;
   for (Tier* tier : persistent_) {
-    if (auto synced = tier->Sync(deadline); !synced) outcome = synced;
+    if (auto synced = tier->Sync(scope, deadline); !synced) outcome = synced;
   }
   return outcome;
 }

@@ -66,7 +66,8 @@ class Stack {
   Result<> Remove(std::span<const std::shared_ptr<Tier>> tiers, std::span<const Digest> digests,
                   std::span<uint8_t> found, Deadline deadline);
 
-  Result<> Sync(Deadline deadline) const;
+  Result<> Sync(SyncScope scope, Deadline deadline) const;
+  [[nodiscard]] uint64_t LostSyncs() const;
 
  private:
   const std::vector<std::shared_ptr<Tier>> tiers_;

@@ -15,21 +15,29 @@ constexpr size_t kBatchBlocks = 4096;
 }  // namespace
 
 WriteBehind::WriteBehind(Stack& stack, uint64_t bound_bytes, Timeouts timeouts)
-    : stack_(stack),
-      bound_bytes_(bound_bytes),
-      timeouts_(timeouts),
-      thread_(StartThread("kvtier-writer", [this] { Run(); })) {}
+    : stack_(stack), bound_bytes_(bound_bytes), timeouts_(timeouts) {
+  Staff();
+}
+
+void WriteBehind::Staff() {
+  size_t wanted = 1;
+  for (const Tier* tier : stack_.persistent())
+    wanted += tier->usable() ? tier->stalled_devices() : 0;
+  while (writers_.size() < wanted)
+    writers_.push_back(StartThread("kvtier-writer", [this] { Run(); }));
+}
 
 WriteBehind::~WriteBehind() {
   const std::scoped_lock lock(mutex_);
   stopping_ = true;
-  arrived_.notify_one();
+  arrived_.notify_all();
 }
 
 bool WriteBehind::Admit(uint64_t bytes, Deadline deadline) {
   // Behind a stalled drive the queue does not move, and waiting would only slow the engine.
   if (std::ranges::none_of(stack_.persistent(), &Tier::usable)) deadline = Now();
   std::unique_lock lock(mutex_);
+  Staff();
   const auto has_room = [&] { return taken_bytes_ == 0 || taken_bytes_ + bytes <= bound_bytes_; };
   if (!left_.wait_until(lock, deadline, has_room)) return false;
   taken_bytes_ += bytes;
@@ -48,24 +56,29 @@ void WriteBehind::Credit::Spend(Tier& tier, std::span<WriteOp* const> ops) {
   for (WriteOp* op : ops) {
     // A repeat is queued too, since the disk may have lost or evicted the first.
     if (op->state != WriteState::kStored && op->state != WriteState::kExists) continue;
-    queue_.queue_.push_back({&tier, op->lease, op->digest, op->parent, op->stamp});
-    queue_.taken_bytes_ += CostOf(op->lease.size) - CostOf(op->block.size);
-    bytes_ -= CostOf(op->block.size);
+    queue_.queue_.push_back(
+        {&tier, op->lease, op->digest, op->parent, op->stamp, queue_.entered_++});
+    queue_.queued_bytes_ += op->lease.size;
+    queue_.taken_bytes_ += queue_.CostOf(op->lease.size) - queue_.CostOf(op->block.size);
+    bytes_ -= queue_.CostOf(op->block.size);
     op->lease = {};
-    ++queue_.entered_;
   }
   queue_.arrived_.notify_one();
 }
 
 bool WriteBehind::Drain(Deadline deadline) {
   std::unique_lock lock(mutex_);
+  Staff();
   const uint64_t last = entered_;
-  return left_.wait_until(lock, deadline, [&] { return finished_ >= last; });
+  return left_.wait_until(lock, deadline, [&] {
+    return (queue_.empty() || queue_.front().number >= last) &&
+           (under_way_.empty() || *under_way_.begin() >= last);
+  });
 }
 
 uint64_t WriteBehind::queued_bytes() {
   const std::scoped_lock lock(mutex_);
-  return taken_bytes_;
+  return queued_bytes_;
 }
 
 uint64_t WriteBehind::Lost(std::optional<uint64_t> scope_id) {
@@ -87,13 +100,14 @@ std::vector<WriteBehind::Item> WriteBehind::TakeBatch() {
   arrived_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
   std::vector<Item> batch;
   batch.reserve(std::min(queue_.size(), kBatchBlocks));
-  const uint64_t max_bytes = std::min(kBatchBytes, bound_bytes_ / 2 + 1);
+  const uint64_t max_bytes = std::min(kBatchBytes, bound_bytes_ / 4 + 1);
   for (uint64_t bytes = 0; !queue_.empty() && bytes < max_bytes && batch.size() < kBatchBlocks;) {
     if (!batch.empty() && queue_.front().tier != batch.front().tier) break;
     bytes += queue_.front().lease.size;
     batch.push_back(std::move(queue_.front()));
     queue_.pop_front();
   }
+  if (!batch.empty()) under_way_.insert(batch.front().number);
   return batch;
 }
 
@@ -117,7 +131,8 @@ void WriteBehind::Copy(std::span<Item> batch) {
   memory.CancelStaleCopies(left);
   std::erase_if(left, [](const WriteOp* op) { return op->state == WriteState::kCancelled; });
   const auto delayed = [](const WriteOp* op) {
-    return op->state == WriteState::kBusy || op->state == WriteState::kTimeout;
+    return op->state == WriteState::kWaiting || op->state == WriteState::kBusy ||
+           op->state == WriteState::kTimeout;
   };
   for (Tier* tier : stack_.persistent()) {
     // A drive that is only slow loses nothing: the queue fills, and holds new puts back.
@@ -138,7 +153,11 @@ void WriteBehind::Copy(std::span<Item> batch) {
 
 void WriteBehind::Finish(std::span<Item> batch) {
   uint64_t bytes = 0;
-  for (const Item& item : batch) bytes += CostOf(item.lease.size);
+  uint64_t cost = 0;
+  for (const Item& item : batch) {
+    bytes += item.lease.size;
+    cost += CostOf(item.lease.size);
+  }
   batch.front().tier->Release(PointersTo(batch, &Item::lease));
   const auto lost = std::ranges::count(batch, false, &Item::settled);
   if (lost > 0) Warn("{} blocks are only in memory: the disk is full or failing", lost);
@@ -146,8 +165,9 @@ void WriteBehind::Finish(std::span<Item> batch) {
   for (const Item& item : batch) {
     if (!item.settled) ++lost_[item.stamp.id];
   }
-  taken_bytes_ -= bytes;
-  finished_ += batch.size();
+  taken_bytes_ -= cost;
+  queued_bytes_ -= bytes;
+  under_way_.erase(batch.front().number);
   left_.notify_all();
 }
 

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <thread>
 #include <vector>
@@ -41,14 +43,16 @@ class WriteBehind {
   ~WriteBehind();
 
   /// What a block takes of the bound.
-  static uint64_t CostOf(uint64_t size) { return RoundUp(size, kPageBytes); }
+  /// A huge one leaves half for the puts behind it.
+  [[nodiscard]] uint64_t CostOf(uint64_t size) const {
+    return std::min(RoundUp(size, kPageBytes), bound_bytes_ / 2 + 1);
+  }
 
   /// Waits until the queue has room for `bytes`, or is empty, and takes them for a Credit.
   [[nodiscard]] bool Admit(uint64_t bytes, Deadline deadline);
   /// Waits for everything that is queued now.
   [[nodiscard]] bool Drain(Deadline deadline);
 
-  [[nodiscard]] uint64_t bound_bytes() const { return bound_bytes_; }
   [[nodiscard]] uint64_t queued_bytes();
   /// How many blocks no persistent tier would take, of one scope or of all.
   [[nodiscard]] uint64_t Lost(std::optional<uint64_t> scope_id);
@@ -60,9 +64,12 @@ class WriteBehind {
     Digest digest;
     Digest parent;
     ScopeStamp stamp;
+    uint64_t number;  // In order of entry.
     bool settled = false;
   };
 
+  /// A stalled drive holds a writer, so each adds one for the drives that work. Needs the mutex.
+  void Staff();
   void Run();
   std::vector<Item> TakeBatch();
   void Copy(std::span<Item> batch);
@@ -78,10 +85,11 @@ class WriteBehind {
   std::deque<Item> queue_;
   uint64_t taken_bytes_ = 0;
   uint64_t entered_ = 0;
-  uint64_t finished_ = 0;
+  uint64_t queued_bytes_ = 0;
+  std::set<uint64_t> under_way_;  // The number of each batch's first item.
   std::map<uint64_t, uint64_t> lost_;
   std::atomic<bool> stopping_ = false;
-  std::jthread thread_;
+  std::vector<std::jthread> writers_;
 };
 
 }  // namespace kvtier

@@ -4,9 +4,6 @@
 #include <random>
 #include <utility>
 
-#include "base/error.h"
-#include "base/log.h"
-
 namespace kvtier {
 namespace {
 
@@ -83,7 +80,7 @@ std::vector<WriteOp*> Writer::ToMemory(Tier& tier, std::vector<WriteOp*> ops, De
                         [&](auto written) { tier.Commit(written); });
   }
   uint64_t cost = 0;
-  for (const WriteOp* op : ops) cost += WriteBehind::CostOf(op->block.size);
+  for (const WriteOp* op : ops) cost += write_behind_->CostOf(op->block.size);
   if (!write_behind_->Admit(cost, deadline)) {
     for (WriteOp* op : ops) op->state = WriteState::kBusy;
     return ops;
@@ -122,14 +119,6 @@ void Writer::KeepInFront(Tier& from, std::span<WriteOp* const> stored) {
   (void)stack_.Remove(stack_.tiers().first(1), digests, found, Now());
   Stack::Write(front, PointersTo(copies), Now(),
                [&](auto written) { stack_.CommitCopies(from, front, written, Now()); });
-}
-
-void Writer::Finish(std::span<Status> statuses, Deadline deadline) {
-  if (!strict_ || std::ranges::count(statuses, Status::kOk) == 0) return;
-  if (const auto synced = stack_.Sync(deadline); !synced) {
-    Warn("{}", synced.error().message);
-    std::ranges::replace(statuses, Status::kOk, StatusFor(synced.error()));
-  }
 }
 
 }  // namespace kvtier

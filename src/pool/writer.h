@@ -23,9 +23,6 @@ class Writer {
 
   /// Stores one window of blocks. An op that is kReserved is in the front tier's memory already.
   void Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline);
-  /// Ends a put, which under strict durability is when its blocks are synced.
-  void Finish(std::span<Status> statuses, Deadline deadline);
-
   [[nodiscard]] uint64_t window_bytes() const { return window_bytes_; }
   [[nodiscard]] bool strict() const { return strict_; }
   /// Null if nothing is written behind.

@@ -68,7 +68,7 @@ class ExtentTier final : public Tier {
     size_t pinned = 0;
     ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
       inventory_.Pin(slot, *leases[i]);
-      if (disk_) leases[i]->parent = inventory_.ParentOf(slot);
+      if (disk_) leases[i]->parent = inventory_.chains().ParentOf(slot);
       ++pinned;
       return true;
     });
@@ -124,7 +124,7 @@ class ExtentTier final : public Tier {
     const auto lock = inventory_.Lock();
     BlockTable& table = inventory_.table();
     for (const WriteOp* op : ops) table.Prefetch(op->digest);
-    Slot previous = kNoSlot;
+
     for (WriteOp* op : ops) {
       if (op->state != WriteState::kWritten) continue;
       Lease& lease = op->lease;
@@ -134,9 +134,7 @@ class ExtentTier final : public Tier {
         op->state = WriteState::kExists;
         continue;
       }
-      const bool follows = table[previous].digest == op->parent;
-      inventory_.Commit(lease.slot, follows ? previous : table.Find(op->parent));
-      previous = lease.slot;
+      inventory_.Commit(lease.slot, op->parent);
       op->state = WriteState::kStored;
       ++stored;
       bytes += lease.size;
@@ -178,13 +176,20 @@ class ExtentTier final : public Tier {
     for (const auto& keeper : keepers_) keeper->RequestTrim();
   }
 
-  Result<> Sync(Deadline deadline) override {
-    std::vector<uint64_t> requests;
-    requests.reserve(keepers_.size());
-    for (const auto& keeper : keepers_) requests.push_back(keeper->RequestSync());
+  [[nodiscard]] size_t stalled_devices() const override {
+    return std::ranges::count_if(volumes_,
+                                 [](const auto& volume) { return volume->breaker.stalled(); });
+  }
+
+  Result<> Sync(SyncScope scope, Deadline deadline) override {
+    std::vector<std::pair<Keeper*, uint64_t>> requests;
+    for (const auto& keeper : keepers_) {
+      if (scope == SyncScope::kWrites && !keeper->HasUnsyncedBlocks()) continue;
+      requests.emplace_back(keeper.get(), keeper->RequestSync());
+    }
     Result<> outcome;
-    for (size_t i = 0; i < keepers_.size(); ++i) {
-      if (auto synced = keepers_[i]->AwaitSync(requests[i], deadline); !synced) outcome = synced;
+    for (const auto& [keeper, request] : requests) {
+      if (auto synced = keeper->AwaitSync(request, deadline); !synced) outcome = synced;
     }
     return outcome;
   }

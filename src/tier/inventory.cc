@@ -113,18 +113,24 @@ Slot Inventory::Create(Digest digest, ScopeStamp stamp, uint64_t size, uint64_t 
                   .pins = 1,
                   .scope = NumberOf(stamp)};
   ++pins_;
-  ++uncommitted_;
+  if (uncommitted_++ == 0) oldest_open_ = location.sequence;
   pinned_bytes_ += size;
   return slot;
 }
 
-void Inventory::Commit(Slot slot, Slot parent) {
+uint64_t Inventory::NextSequence() {
+  first_sequence_ = std::min(first_sequence_, next_sequence_);
+  return next_sequence_++;
+}
+
+void Inventory::Commit(Slot slot, Digest parent) {
   table_.List(slot);
   Entry& entry = table_[slot];
   entry.committed = entry.seen = 1;
   --uncommitted_;
-  policy_->Insert(slot, parent);
+  ++spaces_[entry.volume].commits;
   if (limits_.on_disk) spaces_[entry.volume].added.emplace_back(slot, entry.sequence);
+  chains_.Join(slot, parent);
 }
 
 void Inventory::Restore(Slot slot) {
@@ -140,7 +146,7 @@ void Inventory::Unlist(Slot slot) {
   const Entry& entry = table_[slot];
   if (entry.in_manifest != 0) spaces_[entry.volume].erased.push_back(entry.sequence);
   table_.Unlist(slot);
-  policy_->Erase(slot);
+  chains_.Leave(slot);
   if (entry.pins == 0) Free(slot);
 }
 
@@ -148,7 +154,7 @@ bool Inventory::EvictOne(Slot growing, bool& met_pins) {
   const Slot victim = policy_->Victim(growing, [&](Slot slot) {
     const bool pinned = table_[slot].pins > 0;
     met_pins |= pinned;
-    return pinned;
+    return pinned || table_[slot].ghost != 0;
   });
   if (victim == kNoSlot) return false;
   // The next victims are likely to be its ancestors, whose buckets are all over the index.
@@ -225,7 +231,7 @@ void Inventory::Free(Slot slot) {
   if (entry.split != 0) split_.erase(slot);
   if (entry.committed == 0) --uncommitted_;
   Refund(entry.size(), entry.header_bytes);
-  table_.Destroy(slot);
+  if (entry.ghost == 0) table_.Destroy(slot);
 }
 
 uint64_t Inventory::BackedBytes() const {

@@ -11,6 +11,7 @@
 #include "kvtier/config.h"
 #include "policy/eviction_policy.h"
 #include "tier/block_table.h"
+#include "tier/chains.h"
 #include "tier/extent_allocator.h"
 #include "tier/manifest.h"
 #include "tier/tier.h"
@@ -49,6 +50,10 @@ struct Space {
   /// What the manifest has yet to hear of: slots with their sequences, and sequences.
   std::vector<std::pair<Slot, uint64_t>> added;
   std::vector<uint64_t> erased;
+  /// How many blocks have been committed, and how many of those a sync has settled. The first
+  /// counts for whatever an earlier process may have left in the page cache.
+  uint64_t commits = 1;
+  uint64_t settled_commits = 0;
 };
 
 /// The books of one extent tier: which blocks it has, where, and who holds them. It does no I/O.
@@ -74,7 +79,7 @@ class Inventory {
   Slot Create(Digest digest, ScopeStamp stamp, uint64_t size, uint64_t write_id,
               const Location& location);
   /// Makes a new entry visible, and tells the policy and the manifest.
-  void Commit(Slot slot, Slot parent);
+  void Commit(Slot slot, Digest parent);
   /// Makes visible an entry that came from the manifest. The policy hears of it later.
   void Restore(Slot slot);
   void Unlist(Slot slot);
@@ -90,11 +95,12 @@ class Inventory {
   void Lend() { ++lent_; }
   void Locate(Slot slot, Location& location) const;
   [[nodiscard]] ScopeStamp StampOf(Slot slot) const { return stamps_[table_[slot].scope]; }
-  [[nodiscard]] Digest ParentOf(Slot slot) const { return table_[policy_->Parent(slot)].digest; }
+
   void FreeExtents(const Location& location);
 
   BlockTable& table() { return table_; }
   EvictionPolicy& policy() { return *policy_; }
+  Chains& chains() { return chains_; }
   Space& space(size_t volume) { return spaces_[volume]; }
   [[nodiscard]] const Limits& limits() const { return limits_; }
   [[nodiscard]] uint64_t BackedBytes() const;
@@ -103,7 +109,13 @@ class Inventory {
   /// Pins that calls under way will release soon.
   [[nodiscard]] uint64_t passing_pins() const { return pins_ - lent_; }
   [[nodiscard]] uint64_t uncommitted() const { return uncommitted_; }
-  uint64_t NextSequence() { return next_sequence_++; }
+  uint64_t NextSequence();
+  /// Blocks from this sequence on were written in this run.
+  [[nodiscard]] uint64_t first_sequence() const { return first_sequence_; }
+  /// Every block below this sequence has been committed or given up.
+  [[nodiscard]] uint64_t settled_sequence() const {
+    return uncommitted_ > 0 ? oldest_open_ : next_sequence_;
+  }
   void CountEvictions(uint64_t blocks) { evictions_ += blocks; }
   void FillStats(TierStats& stats) const;
 
@@ -116,6 +128,7 @@ class Inventory {
   const Limits limits_;
   BlockTable table_;
   const std::unique_ptr<EvictionPolicy> policy_;
+  Chains chains_{table_, *policy_};
   std::vector<Space> spaces_;
   ExtentAllocator header_arena_;
   uint64_t header_arena_bytes_ = 0;
@@ -124,6 +137,8 @@ class Inventory {
   std::map<ScopeStamp, uint32_t> stamp_numbers_;
   uint32_t last_stamp_ = 0;
   uint64_t next_sequence_;
+  uint64_t first_sequence_ = UINT64_MAX;
+  uint64_t oldest_open_ = 0;
 
   uint64_t used_bytes_ = 0;
   uint64_t heap_bytes_ = 0;

@@ -31,6 +31,12 @@ Keeper::~Keeper() {
   wanted_.notify_one();
 }
 
+bool Keeper::HasUnsyncedBlocks() {
+  const auto lock = inventory_.Lock();
+  const Space& space = inventory_.space(index_);
+  return space.commits > space.settled_commits;
+}
+
 uint64_t Keeper::RequestSync() {
   const std::scoped_lock lock(mutex_);
   wanted_.notify_one();
@@ -84,7 +90,8 @@ void Keeper::Tend() {
       TrimVolume(inventory_, volume_, index_, inventory_.limits().soft_bytes / volume_count_);
     }
   }
-  KeepFloor(inventory_, volume_, index_, volume_count_ == 1);
+  // A journalling filesystem shows freed space only after a commit.
+  if (KeepFloor(inventory_, volume_, index_, volume_count_ == 1)) (void)SyncData();
   if (const auto updated = UpdateManifest(false); !updated) Warn("{}", updated.error().message);
 }
 
@@ -94,12 +101,54 @@ void Keeper::ServeSync() {
   if (request == syncs_served_) return;
   lock.unlock();
   if (recovery_.done() && trim_wanted_.exchange(false)) TrimVolume(inventory_, volume_, index_, 0);
-  Result<> synced = UpdateManifest(true);
-  if (!synced && volume_.manifest->damaged()) synced = UpdateManifest(true);  // With a new one.
+  Result<> synced = Sync();
   lock.lock();
   last_sync_ = std::move(synced);
   syncs_served_ = request;
   served_.notify_all();
+}
+
+Result<> Keeper::Sync() {
+  auto lock = inventory_.Lock();
+  Space& space = inventory_.space(index_);
+  const uint64_t commits = space.commits;
+  const uint64_t settled = inventory_.settled_sequence();
+  lock.unlock();
+  Result<> synced = UpdateManifest(true);
+  if (!synced && volume_.manifest->damaged()) synced = UpdateManifest(true);  // With a new one.
+  if (synced) {
+    synced_below_ = settled;
+    lock.lock();
+    space.settled_commits = std::max(space.settled_commits, commits);
+  } else if (volume_.breaker.open()) {
+    DropUnsynced();
+  }
+  return synced;
+}
+
+Result<> Keeper::SyncData() {
+  Result<> synced = volume_.device->Sync();
+  if (!synced) {
+    volume_.breaker.Record(1, 1, EIO);
+    DropUnsynced();
+  }
+  return synced;
+}
+
+// After a failed sync the kernel forgets the pages that it could not write, and the next sync
+// succeeds. Left listed, their blocks would make a repeated put look durable.
+void Keeper::DropUnsynced() {
+  auto lock = inventory_.Lock();
+  Space& space = inventory_.space(index_);
+  const uint64_t commits = space.commits;
+  if (commits == space.settled_commits) return;
+  volume_.lost_syncs.Add();
+  const uint64_t first = std::max(synced_below_, inventory_.first_sequence());
+  inventory_.UnlistIf(lock, [&](Slot slot) {
+    const Entry& entry = inventory_.table()[slot];
+    return entry.volume == index_ && entry.sequence >= first;
+  });
+  space.settled_commits = commits;
 }
 
 Result<> Keeper::UpdateManifest(bool durable) {
@@ -114,7 +163,7 @@ Result<> Keeper::UpdateManifest(bool durable) {
   if (!changes_.empty()) unsynced_ = busy_ = true;
   if (durable ? !unsynced_.exchange(false) : changes_.empty()) return {};
 
-  Result<> updated = durable ? volume_.Sync() : Result<>();
+  Result<> updated = durable ? SyncData() : Result<>();
   if (updated) updated = manifest.Apply(changes_, durable);
   if (updated) {
     changes_ = {};
@@ -157,8 +206,8 @@ void Keeper::CollectChanges() {
     Entry& entry = inventory_.table()[slot];
     if (entry.listed == 0 || entry.sequence != sequence) continue;
     entry.in_manifest = 1;
-    changes_.added.push_back({entry.digest, inventory_.ParentOf(slot), inventory_.StampOf(slot),
-                              entry.write_id, entry.size()});
+    changes_.added.push_back({entry.digest, inventory_.chains().ParentOf(slot),
+                              inventory_.StampOf(slot), entry.write_id, entry.size()});
     inventory_.Locate(slot, changes_.added.back().location);
   }
 }

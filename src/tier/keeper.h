@@ -21,6 +21,7 @@ class Keeper {
   Keeper& operator=(const Keeper&) = delete;
   ~Keeper();
 
+  [[nodiscard]] bool HasUnsyncedBlocks();
   /// Asks for the data and then the manifest to be synced. Requests made meanwhile share one sync.
   uint64_t RequestSync();
   Result<> AwaitSync(uint64_t request, Deadline deadline);
@@ -35,6 +36,9 @@ class Keeper {
   void Load();
   void Tend();
   void ServeSync();
+  Result<> Sync();
+  Result<> SyncData();
+  void DropUnsynced();
   Result<> UpdateManifest(bool durable);
   Result<> RestartManifest();
   void CollectChanges();
@@ -44,7 +48,8 @@ class Keeper {
   Volume& volume_;
   const size_t index_;
   const size_t volume_count_;
-  ManifestChanges changes_;  // Kept for another try if the manifest refuses them.
+  ManifestChanges changes_;    // Kept for another try if the manifest refuses them.
+  uint64_t synced_below_ = 0;  // Blocks with lower sequences are durable.
   bool loading_ = true;
   bool busy_ = false;
   bool fitted_ = false;

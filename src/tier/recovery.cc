@@ -83,7 +83,7 @@ void Recovery::FinishVolume(size_t volume) {
   finished_.notify_all();
 }
 
-/// Gives the policy every block, oldest first, so that parents come before their children.
+/// Gives the policy every block, oldest first, which is all that is known of their use.
 void Recovery::LinkChains(std::unique_lock<std::mutex>& lock) {
   if (adopted_.size() == 0) return;
   const std::span blocks(&adopted_[0], adopted_.size());
@@ -92,15 +92,12 @@ void Recovery::LinkChains(std::unique_lock<std::mutex>& lock) {
   std::ranges::reverse(blocks);
   lock.lock();
   const BlockTable& table = inventory_.table();
-  Slot previous = kNoSlot;
+
   for (size_t i = 0; i < blocks.size(); ++i) {
     if ((i + 1) % kBlocksPerSlice == 0) LetOthersIn(lock);
     const Adopted& block = blocks[i];
     if (table[block.slot].listed == 0 || table[block.slot].sequence != block.sequence) continue;
-    Slot parent = previous;
-    if (table[previous].digest != block.parent) parent = table.Find(block.parent);
-    inventory_.policy().Insert(block.slot, block.parent ? parent : kNoSlot);
-    previous = block.slot;
+    inventory_.chains().Join(block.slot, block.parent);
   }
 }
 

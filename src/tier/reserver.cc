@@ -51,8 +51,17 @@ class Reserver::Batch {
       op->state = busy ? WriteState::kBusy : tail ? WriteState::kTail : WriteState::kNoRoom;
     }
     // Blocks that are written behind were acknowledged, so to their writer this is an eviction.
-    if (!busy && tail && limits_.on_disk && stuck_->sealed)
+    if (!busy && tail && limits_.on_disk && stuck_->sealed) {
       inventory_.CountEvictions(refused.size());
+    }
+    if (busy || tail || admitted > 0) return;
+    // Nothing at all can be evicted, so no later block that is as large will fit either.
+    for (WriteOp* op : ops_) {
+      if (op->state == WriteState::kWaiting && op->block.size >= stuck_->block.size &&
+          inventory_.table().Find(op->digest) == kNoSlot) {
+        op->state = WriteState::kNoRoom;
+      }
+    }
   }
 
  private:

@@ -9,6 +9,7 @@ namespace kvtier {
 namespace {
 
 constexpr uint64_t kEvictionsPerSlice = 1024;
+constexpr auto kResizePatience = std::chrono::milliseconds(500);
 
 /// What growth leaves above the floor: room for the manifest, and a gap that keeps the tier from
 /// growing and shrinking by turns.
@@ -74,7 +75,8 @@ void EvictByAddress(Inventory& inventory, size_t index, uint64_t size_bytes) {
 }  // namespace
 
 bool GrowVolume(Inventory& inventory, Volume& volume, size_t index, uint64_t size_bytes) {
-  const std::scoped_lock resizing(volume.resize_mutex);
+  const std::unique_lock resizing(volume.resize_mutex, kResizePatience);
+  if (!resizing) return false;
   const Limits& limits = inventory.limits();
   auto lock = inventory.Lock();
   Space& space = inventory.space(index);
@@ -118,16 +120,16 @@ void TrimVolume(Inventory& inventory, Volume& volume, size_t index, uint64_t kep
   if (backed > kept_bytes) GiveBack(inventory, volume, index, backed - kept_bytes);
 }
 
-void KeepFloor(Inventory& inventory, Volume& volume, size_t index, bool only_volume) {
+bool KeepFloor(Inventory& inventory, Volume& volume, size_t index, bool only_volume) {
   const uint64_t floor = inventory.limits().min_free_bytes;
-  if (volume.device->FreeBytes() >= floor) return;
+  if (volume.device->FreeBytes() >= floor) return false;
   const std::scoped_lock resizing(volume.resize_mutex);
   if (!DropLeftovers(inventory, volume, index)) {
     auto lock = inventory.Lock();
     const uint64_t backed = inventory.space(index).backed_bytes;
     lock.unlock();
     const uint64_t available = volume.device->FreeBytes();
-    if (backed == 0 || available >= floor) return;
+    if (backed == 0 || available >= floor) return false;
     const uint64_t owed = std::min(backed, floor - available + MarginBytes(backed) / 2);
     Warn("{} has less than min_free_gb left; giving back {} MiB", volume.name, CeilDiv(owed, kMiB));
     // The policy's choice may lie on another drive, or where a file without holes cannot shrink.
@@ -138,8 +140,7 @@ void KeepFloor(Inventory& inventory, Volume& volume, size_t index, bool only_vol
     }
     GiveBack(inventory, volume, index, owed);
   }
-  // A journalling filesystem shows freed space only after a commit.
-  (void)volume.Sync();
+  return true;
 }
 
 }  // namespace kvtier

@@ -19,6 +19,7 @@ void TrimVolume(Inventory& inventory, Volume& volume, size_t index, uint64_t kep
 
 /// If the filesystem is below the floor, evicts and returns storage until it no longer is.
 /// `only_volume` says that the tier has no other.
-void KeepFloor(Inventory& inventory, Volume& volume, size_t index, bool only_volume);
+/// Returns whether it gave any back.
+bool KeepFloor(Inventory& inventory, Volume& volume, size_t index, bool only_volume);
 
 }  // namespace kvtier

@@ -21,7 +21,7 @@ struct Lease {
   bool lent = false;  ///< See Tier::Lend().
   uint64_t size = 0;
   uint64_t write_id = 0;
-  Digest parent;  ///< From Pin() on a persistent tier, if that tier holds the parent.
+  Digest parent;  ///< From Pin() on a persistent tier, if it knows.
   Location location;
 
   explicit operator bool() const { return slot != kNoSlot; }
@@ -81,6 +81,11 @@ enum class Probe : uint8_t {
   kUseAll,  ///< Look for every block, and count each as used.
 };
 
+enum class SyncScope : uint8_t {
+  kWrites,  ///< Leaves out the devices with no new blocks, so that a dead one fails only once.
+  kEverything,
+};
+
 /// One level of the cache. Thread-safe, and every method works on a batch.
 /// A read is Pin, Read, Release. A write is Reserve, Write, Commit, Release.
 class Tier {
@@ -126,8 +131,10 @@ class Tier {
   virtual Result<> Destroy(std::span<Lease* const> leases, Deadline deadline) = 0;
   /// Frees the blocks of a generation that has been cleared.
   virtual void DropScope(ScopeStamp stamp) = 0;
-  /// Makes every commit and removal so far durable.
-  virtual Result<> Sync(Deadline deadline) = 0;
+  /// Makes what has happened so far durable. Blocks that a failed sync may have lost are dropped.
+  virtual Result<> Sync(SyncScope scope, Deadline deadline) = 0;
+  /// How many of its devices are not answering.
+  [[nodiscard]] virtual size_t stalled_devices() const = 0;
   /// How often a sync has shown that committed bytes did not reach a device.
   [[nodiscard]] virtual uint64_t lost_syncs() const = 0;
 

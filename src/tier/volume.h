@@ -25,23 +25,17 @@ struct Volume {
         manifest(std::move(its_manifest)),
         breaker(its_name, config, std::move(clock)) {}
 
-  /// The kernel reports a failed writeback to one sync only, so every failure is counted.
-  Result<> Sync() {
-    Result<> synced = device->Sync();
-    if (!synced) lost_syncs.Add();
-    return synced;
-  }
-
   const std::string name;
   const std::unique_ptr<Device> device;
   /// Null in memory. Only the volume's Keeper uses it.
   const std::unique_ptr<Manifest> manifest;
   CircuitBreaker breaker;
+  /// Failed syncs that cost blocks. The kernel reports each failure to one caller only.
   Counter lost_syncs;
   TaskQueue io_threads{"kvtier-io", kIoThreads};
 
   /// Held while storage is taken from or returned to the system. Taken before the tier's lock.
-  std::mutex resize_mutex;
+  std::timed_mutex resize_mutex;
   /// Whether addresses that count as unbacked may still hold storage from an earlier run.
   bool has_leftovers = true;
 };

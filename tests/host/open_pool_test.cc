@@ -150,6 +150,77 @@ TEST_F(Opening, TheFallbackLearnsWhatWasRemovedWhileItWasIdle) {
   EXPECT_EQ(Hits({"b"}, kBlock), 1);
 }
 
+TEST_F(Opening, ADisabledTierLearnsWhatWasRemovedWhileItWasOff) {
+  Open();
+  Put({"a", "b"}, kBlock);
+  config_.tiers[1].enabled = false;
+  Reopen();
+  Remove({"a"});
+  config_.tiers[1].enabled = true;
+  Open();
+  EXPECT_EQ(Present({"a"}), 0);
+  EXPECT_EQ(Present({"b"}), 1);
+}
+
+TEST_F(Opening, AFallbackThatAnotherStoreCreatesLaterLearnsWhatWasCleared) {
+  Open();
+  auto owner = std::move(session_);
+  Open();
+  Put({"a"}, kBlock);
+  Reopen();
+  session_ = nullptr;
+  ASSERT_TRUE(owner->Clear());
+  Open();
+  EXPECT_EQ(TierAt(2).state, "ready");
+  EXPECT_EQ(Present({"a"}), 0);
+}
+
+TEST_F(Opening, ALockedOutStoreSaysWhatItCannotDoAndLeavesTheOwnersBlocksAlone) {
+  config_.fallback_local.reset();
+  Open();
+  Put({"a"}, kBlock);
+  auto owner = std::move(session_);
+  Open();
+  EXPECT_THAT(Remove({"a"}), AllAre(Status::kIoError));
+  EXPECT_THAT(session_->Clear().error().message, HasSubstr("locked"));
+  EXPECT_TRUE(session_->Flush());
+  Put({"b"}, kBlock);
+  EXPECT_THAT(session_->Flush().error().message, HasSubstr("in memory only"));
+  session_ = std::move(owner);
+  Reopen();
+  EXPECT_EQ(Hits({"a"}, kBlock), 1);
+}
+
+TEST_F(Opening, GenerationsThatCannotBeReadJustNowCostNoBlock) {
+  Open();
+  Put({"a"}, kBlock);
+  Reopen();
+  session_ = nullptr;
+  const std::string generations = ReadAll(FileOf("generations"));
+  remove(FileOf("generations.copy"));
+  remove(FileOf("generations"));
+  create_symlink("generations", FileOf("generations"));
+  Open();
+  EXPECT_EQ(TierAt(1).state, "skipped");
+  remove(FileOf("generations"));
+  WriteAll(FileOf("generations"), generations);
+  WriteAll(FileOf("generations.copy"),
+           std::string(generations).replace(generations.find('1'), 1, "3"));
+  Open();
+  EXPECT_EQ(Hits({"a"}, kBlock), 1);
+}
+
+TEST_F(Opening, AFlushSavesTheGenerationThatAClearCouldNot) {
+  Open();
+  create_directory(FileOf("generations.new"));
+  EXPECT_FALSE(session_->Clear());
+  Put({"a"}, kBlock);
+  EXPECT_FALSE(session_->Flush());
+  remove(FileOf("generations.new"));
+  Reopen();
+  EXPECT_EQ(Hits({"a"}, kBlock), 1);
+}
+
 TEST_F(Opening, ARemovalThatNoDriveCanRecordIsReported) {
   config_.fallback_local.reset();
   Unplug();

@@ -71,6 +71,15 @@ TEST_F(Reading, PromotesNothingIfToldNotToExceptByPrefetch) {
   EXPECT_EQ(TierAt(0).hits, 128);
 }
 
+TEST_F(Reading, APrefetchThatWaitsForTheDriveLeavesRoomForPuts) {
+  OpenCold({MemoryTier(64 * kBlock), Disk()});
+  drive_.reads.Close();
+  auto warming = std::async([&] { session_->Warm(Views(keys_)); });
+  drive_.reads.AwaitArrival();
+  EXPECT_THAT(Put(Chain("b", 8), kBlock), AllAre(Status::kOk));
+  drive_.reads.Open();
+}
+
 TEST_F(Reading, DoesNotReviveABlockThatWasRemovedWhileItWasBeingPromoted) {
   OpenCold({MemoryTier(16 * kMiB), Disk()});
   drive_.reads.Close();

@@ -94,6 +94,70 @@ TEST_F(WritingBehind, FailsTheFlushEvenIfAnotherCallMetTheFailedSync) {
   EXPECT_TRUE(session_->Flush());
 }
 
+TEST_F(WritingBehind, WritesARepeatAgainAfterAFailedSyncAndKeepsWhatWasSyncedBefore) {
+  Open({Disk()});
+  Put({"old"}, kBlock);
+  ASSERT_TRUE(session_->Flush());
+  Put({"new"}, kBlock);
+  drive_.fail_sync = true;
+  EXPECT_FALSE(session_->Flush());
+  drive_.fail_sync = false;
+  Put({"old", "new"}, kBlock);
+  EXPECT_EQ(TierAt(0).writes, 3);
+}
+
+TEST_F(WritingBehind, FailsTheFlushIfTheFolderWasDeleted) {
+  Open();
+  remove_all(Drive());
+  Put({"a"}, kBlock);
+  EXPECT_THAT(session_->Flush().error().message, testing::HasSubstr("deleted"));
+}
+
+TEST_F(WritingBehind, ReportsALossEvenIfAnEarlierFlushTimedOut) {
+  config_.timeouts.flush_s = 0.5;
+  Open();
+  drive_.write_errno = ENOSPC;
+  drive_.syncs.Close();
+  Put({"a"}, kBlock);
+  EXPECT_EQ(session_->Flush().error().code, ErrorCode::kTimeout);
+  drive_.syncs.Open();
+  EXPECT_TRUE(Eventually([&] { return session_->Flush().error().code == ErrorCode::kIo; }));
+}
+
+TEST_F(WritingBehind, LeavesRoomInTheQueueBehindAHugeBlock) {
+  Open();
+  drive_.writes.Close();
+  EXPECT_THAT(Put({"huge"}, 50 * kBlock), AllAre(Status::kOk));
+  EXPECT_THAT(Put({"small"}, kBlock), AllAre(Status::kOk));
+  drive_.writes.Open();
+}
+
+TEST_F(WritingBehind, GoesOnToTheOtherDrivesWhileOneIsStalled) {
+  config_.timeouts.call_s = 0.5;
+  config_.tiers[1].paths.push_back(Drive(1));
+  Open();
+  drive_.writes.Close();
+  Put({"stuck"}, kBlock);
+  ASSERT_TRUE(Eventually([&] { return TierAt(1).state == "degraded"; }));
+  for (const std::string& key : Chain("a", 100)) {
+    EXPECT_TRUE(Eventually([&] { return Put({key}, kBlock)[0] == Status::kOk; }));
+  }
+  drive_.writes.Open();
+  config_.timeouts.call_s = 60;
+  Reopen();
+  EXPECT_EQ(Hits(Chain("a", 100), kBlock) + Hits({"stuck"}, kBlock), 101);
+}
+
+TEST_F(WritingBehind, StrictPutsGoOnOnceADeadDriveHasBeenReported) {
+  config_.durability = Durability::kStrict;
+  config_.tiers[1].paths.push_back(Drive(1));
+  Open();
+  drive_.write_errno = EIO;
+  drive_.fail_sync = true;
+  Put({"first"}, kBlock);
+  EXPECT_THAT(Put(Chain("a", 100), kBlock), AllAre(Status::kOk));
+}
+
 TEST_F(WritingBehind, FlushEndsAtItsDeadlineBehindAStalledSync) {
   config_.timeouts.flush_s = 0.2;
   Open({Disk()});

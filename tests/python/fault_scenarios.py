@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import itertools
+import multiprocessing
 import os
 import random
 import resource
@@ -199,6 +200,33 @@ def forks_under_load(folder):
     assert exits == [0] * 40
     assert done
     assert all(done)
+
+
+def child_reads_an_inherited_view(folder):
+    with kvtier.open(stack(folder)) as store:
+        assert all(put(store, chain("a")))
+        exports = [view.data for view in store.view(chain("a"))]
+
+        def child():
+            assert exports == [block(key) for key in chain("a")]
+
+        for _ in range(2):
+            assert os.waitpid(in_child(child), 0)[1] == 0
+        assert hits(store, chain("a")) == 8
+
+
+def worker_leaves_its_store_open(folder):
+    stores = []
+
+    def work():
+        stores.append(kvtier.open(stack(folder)))
+        assert all(put(stores[0], chain("a", 20)))
+
+    worker = multiprocessing.get_context("fork").Process(target=work)
+    worker.start()
+    worker.join()
+    with kvtier.open(stack(folder)) as store:
+        assert hits(store, chain("a", 20)) == 20
 
 
 def fork_and_wait_to_be_killed(folder):

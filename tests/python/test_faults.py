@@ -90,6 +90,14 @@ def test_forking_under_load_harms_neither_parent_nor_child(tmp_path):
     run("forks_under_load", tmp_path)
 
 
+def test_a_forked_child_can_read_an_array_made_from_a_view(tmp_path):
+    run("child_reads_an_inherited_view", tmp_path)
+
+
+def test_a_multiprocessing_worker_flushes_when_it_ends(tmp_path):
+    run("worker_leaves_its_store_open", tmp_path)
+
+
 def test_the_lock_is_the_parents_alone_and_dies_with_it(tmp_path):
     arguments = command("fork_and_wait_to_be_killed", tmp_path)
     settings = stack(tmp_path, with_memory=False)

@@ -147,3 +147,10 @@ def test_a_refused_commit_leaves_the_reservation_usable(store, small_store):
     room.data[:] = b"ab"
     assert store.commit([room]) == [OK]
     assert read(store, "a", 2) == b"ab"
+
+
+def test_a_reservation_shows_nothing_of_what_was_there(any_store):
+    any_store.put(["old"], [b"secret!!" * 512])
+    any_store.flush()
+    any_store.clear()
+    assert any_store.reserve(["new"], [4096])[0].data == bytes(4096)

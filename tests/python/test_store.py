@@ -172,3 +172,10 @@ def test_misuse_names_its_cause_and_stores_nothing(store, call, error, message):
     with pytest.raises(error, match=message):
         call(store)
     assert top_tier(store)["used_bytes"] == 0
+
+
+def test_sets_and_dicts_are_refused_since_they_would_store_the_wrong_bytes(store):
+    with pytest.raises(TypeError, match="order matters"):
+        store.put({"a", "b"}, [b"a", b"b"])
+    with pytest.raises(TypeError, match="order matters"):
+        store.put([b"a"], {b"a": b"payload"})

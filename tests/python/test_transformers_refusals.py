@@ -205,3 +205,14 @@ def test_refuses_a_model_that_became_unfit_after_opening(prefixes, model, change
     change(model.model.layers[0])
     with pytest.raises(UnsupportedError, match=reason):
         prefixes.generate(IDS, **GREEDY)
+
+
+def test_a_pass_that_failed_does_not_vouch_for_an_unchecked_one(tmp_path):
+    model = tiny()
+    with open_cache(model, tmp_path) as prefixes:
+        cache = prefixes.restore(IDS)
+        with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+            patch.setattr(torch.nn.functional, "embedding", lambda *_: 1 / 0)
+            model(IDS, cache=cache)
+        model.forward(IDS.flip(1), cache=cache)
+        assert prefixes.save(cache) == 0

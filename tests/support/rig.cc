@@ -133,7 +133,9 @@ size_t Rig::Present(const Names& keys) {
   return std::ranges::count(session_->Find(Views(keys), Probe::kPeek), Status::kOk);
 }
 
-Statuses Rig::Remove(const Names& keys) { return session_->Remove(Views(keys)); }
+Statuses Rig::Remove(const Names& keys) {
+  return session_->Remove(Views(keys), session_->FlushDeadline(0));
+}
 
 std::filesystem::path Rig::Drive(int index) const { return root_ / std::to_string(index); }
 

@@ -41,6 +41,39 @@ TEST_P(Capacity, EvictsAChainFromItsTailThoughItCameInSeveralCalls) {
   EXPECT_EQ(Lookup(Chain("a", 100)), 70);
 }
 
+TEST_P(Capacity, EvictsAChainFromItsTailThoughItsPartsCameOutOfOrder) {
+  Open({Sized(100 * kBlock)});
+  Put(Chain("a", 30, 70), kBlock, {"a69"});
+  Put(Chain("a", 30), kBlock);
+  Put(Chain("a", 40, 30), kBlock, {"a29"});
+  if (on_disk()) Reopen();
+  Lookup(Chain("a", 100));
+  Put(Chain("b", 50), kBlock);
+  EXPECT_EQ(Lookup(Chain("a", 100)), 50);
+}
+
+TEST_P(Capacity, MendsAChainWhoseLostBlockIsStoredAgain) {
+  Open({Sized(100 * kBlock)});
+  Put(Chain("a", 100), kBlock);
+  for (int round = 0; round < 3; ++round) {
+    Remove({"a3", "a4"});
+    Put({"a3", "a4"}, kBlock, {"a2"});
+  }
+  Lookup(Chain("a", 100));
+  Put(Chain("b", 10), kBlock);
+  EXPECT_EQ(Lookup(Chain("a", 100)), 90);
+}
+
+TEST_P(Capacity, EvictsBlocksThatNameEachOtherOrNothingStoredAsParents) {
+  Open({Sized(10 * kBlock)});
+  Put({"a"}, kBlock, {"b"});
+  Put({"b"}, kBlock, {"a"});
+  Put({"c"}, kBlock, {"c"});
+  for (const std::string& key : Chain("k", 500)) Put({key}, kBlock, {key + "'s parent"});
+  EXPECT_EQ(Present(Chain("k", 10, 490)), 10);
+  EXPECT_LT(TierAt(0).index_bytes, 16 * kKiB);
+}
+
 TEST_P(Capacity, KeepsTheHeadOfAChainThatIsLongerThanTheTier) {
   Open({Sized(100 * kBlock)});
   const Statuses statuses = Put(Chain("a", 120), kBlock);

@@ -20,7 +20,12 @@ from kvtier.integrations.transformers.model_support import (
     cache_tensors,
     language_model,
 )
-from kvtier.integrations.transformers.prompt_cache import Origin, PromptCache, check_forward_hook
+from kvtier.integrations.transformers.prompt_cache import (
+    Origin,
+    PromptCache,
+    check_forward_hook,
+    end_forward_hook,
+)
 from kvtier.integrations.transformers.request_support import check_generate, prompt_tokens
 
 _logger = logging.getLogger("kvtier")
@@ -66,8 +71,12 @@ class PrefixCache:
             self._store_for(self.namespace)
         # Both, since a wrapper's generate() calls the inner model and its forward() may not.
         self._hooks = [
-            module.register_forward_pre_hook(check_forward_hook, with_kwargs=True)
+            hook
             for module in {model, self._core}
+            for hook in (
+                module.register_forward_pre_hook(check_forward_hook, with_kwargs=True),
+                module.register_forward_hook(end_forward_hook, with_kwargs=True),
+            )
         ]
 
     @property

@@ -46,6 +46,7 @@ class PromptCache(DynamicCache):
         self.origin = origin
         self.restored_tokens = self.checked_tokens = self.get_seq_length()
         self.recheck_model = True
+        self._checked_if_pass_ends = 0
 
     def crop(self, *args: Any, **kwargs: Any) -> None:
         super().crop(*args, **kwargs)
@@ -57,6 +58,7 @@ class PromptCache(DynamicCache):
 
     def check_pass(self, model: torch.nn.Module, inputs: dict[str, Any]) -> None:
         """Checks a forward pass that is about to extend this cache."""
+        self._checked_if_pass_ends = 0
         start = self.get_seq_length()
         if start >= len(self.origin.prompt):
             return  # Generated tokens are never saved, so decoding is not slowed.
@@ -66,7 +68,12 @@ class PromptCache(DynamicCache):
         if self.recheck_model:
             self.origin.check_model(model)
         if self.checked_tokens >= start:
-            self.checked_tokens = min(end, len(self.origin.prompt))
+            self._checked_if_pass_ends = min(end, len(self.origin.prompt))
+
+    def end_pass(self) -> None:
+        """Counts the tokens of the checked pass, now that it has really computed them."""
+        self.checked_tokens = max(self.checked_tokens, self._checked_if_pass_ends)
+        self._checked_if_pass_ends = 0
 
 
 def check_forward_hook(
@@ -78,3 +85,12 @@ def check_forward_hook(
             if len(args) > 1:
                 raise TypeError("with a PromptCache, pass all but input_ids by keyword")
             value.check_pass(model, {"input_ids": args[0], **kwargs} if args else kwargs)
+
+
+def end_forward_hook(
+    _model: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], _output: object
+) -> None:
+    """A forward hook, which torch calls only if the pass did not raise."""
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, PromptCache):
+            value.end_pass()
