@@ -18,7 +18,8 @@ void Prefetcher::Add(Keys keys) {
     waiting_keys_ -= owned->keys().size();
     if (!stopped_) session_.Warm(owned->keys(), stopped_);
   };
-  if ((waiting_keys_ += keys.size()) > kMaxWaitingKeys || !thread_.Post(warm)) {
+  const size_t waiting = waiting_keys_ += keys.size();
+  if (waiting > kMaxWaitingKeys || !thread_.Post(warm)) {
     waiting_keys_ -= keys.size();
   }
 }

@@ -29,10 +29,8 @@ void ExpectBatch(nb::handle items, std::string_view name) {
     Raise(PyExc_TypeError, "{} must be a list, not {}; write [x] for a single one", name,
           TypeName(items));
   }
-  // A set pairs its items with the wrong keys, and a dict gives its keys where values were meant.
-  if (PyAnySet_Check(object) || PyDict_Check(object)) {
-    Raise(PyExc_TypeError, "{} must be a list, not {}, since their order matters", name,
-          TypeName(items));
+  if (PyAnySet_Check(object)) {
+    Raise(PyExc_TypeError, "{} must be a list, not a set, since their order matters", name);
   }
 }
 
@@ -77,6 +75,9 @@ nb::tuple Snapshot(nb::handle items, std::string_view name) {
 
 nb::tuple SnapshotPerKey(nb::handle items, std::string_view name, size_t keys) {
   ExpectBatch(items, name);
+  if (PyDict_Check(items.ptr())) {
+    Raise(PyExc_TypeError, "{} must be a list in the order of the keys, not a dict", name);
+  }
   // One large array passed by mistake is refused before it is taken apart.
   const Py_ssize_t length = PyObject_LengthHint(items.ptr(), static_cast<Py_ssize_t>(keys));
   if (length < 0) throw nb::python_error();

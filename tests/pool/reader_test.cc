@@ -78,6 +78,7 @@ TEST_F(Reading, APrefetchThatWaitsForTheDriveLeavesRoomForPuts) {
   drive_.reads.AwaitArrival();
   EXPECT_THAT(Put(Chain("b", 8), kBlock), AllAre(Status::kOk));
   drive_.reads.Open();
+  warming.get();
 }
 
 TEST_F(Reading, DoesNotReviveABlockThatWasRemovedWhileItWasBeingPromoted) {

@@ -177,5 +177,5 @@ def test_misuse_names_its_cause_and_stores_nothing(store, call, error, message):
 def test_sets_and_dicts_are_refused_since_they_would_store_the_wrong_bytes(store):
     with pytest.raises(TypeError, match="order matters"):
         store.put({"a", "b"}, [b"a", b"b"])
-    with pytest.raises(TypeError, match="order matters"):
+    with pytest.raises(TypeError, match="not a dict"):
         store.put([b"a"], {b"a": b"payload"})

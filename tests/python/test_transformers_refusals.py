@@ -211,8 +211,9 @@ def test_a_pass_that_failed_does_not_vouch_for_an_unchecked_one(tmp_path):
     model = tiny()
     with open_cache(model, tmp_path) as prefixes:
         cache = prefixes.restore(IDS)
-        with pytest.MonkeyPatch.context() as patch, pytest.raises(ZeroDivisionError):
+        with pytest.MonkeyPatch.context() as patch:
             patch.setattr(torch.nn.functional, "embedding", lambda *_: 1 / 0)
-            model(IDS, cache=cache)
+            with pytest.raises(ZeroDivisionError):
+                model(IDS, cache=cache)
         model.forward(IDS.flip(1), cache=cache)
         assert prefixes.save(cache) == 0

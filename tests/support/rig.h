@@ -41,10 +41,11 @@ void PrintTo(Status status, std::ostream* out);
 /// A pool in a folder of its own, on real files behind devices that a test can break.
 /// Every read through it that says kOk is checked against what was put.
 class Rig : public testing::Test {
- protected:
+ public:
   Rig();
   ~Rig() override;
 
+ protected:
   void Open(std::vector<TierConfig> tiers);
   /// Opens `config_`. What was open is dropped first, without a flush.
   void Open();

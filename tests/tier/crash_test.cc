@@ -41,7 +41,7 @@ class Crash : public Rig, public testing::WithParamInterface<bool> {
     config_.tiers = {Disk(40 * kBlock)};
     if (GetParam()) config_.tiers.insert(config_.tiers.begin(), MemoryTier(kMiB));
   }
-  ~Crash() override { session_ = nullptr; }
+  void TearDown() override { session_ = nullptr; }
 
   /// The workload stays within the start of the data file.
   std::string Contents(std::string_view name) {

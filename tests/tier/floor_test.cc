@@ -17,7 +17,7 @@ class Floor : public Rig {
     config_.tiers = {Disk(kGiB)};
     config_.tiers[0].min_free_bytes = kFloor;
   }
-  ~Floor() override { session_ = nullptr; }
+  void TearDown() override { session_ = nullptr; }
 
   uint64_t Taken() {
     struct stat file{};

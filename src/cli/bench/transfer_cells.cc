@@ -162,8 +162,10 @@ Result<Row> StackGet(Rig& rig, const Cell& cell) {
   const Result<TierStats> after = subject.Nearest();
   KVTIER_TRY(after);
   const auto reads = static_cast<double>(cell.shape.blocks * cell.rounds);
-  row->notes = {
-      {"memory_hit_percent", 100 * static_cast<double>(after->hits - before->hits) / reads}};
+  const double from_memory = static_cast<double>(after->hits - before->hits) / reads;
+  // The rate is of the disk's bytes alone, so that hits in memory do not flatter it.
+  for (double& rate : row->rounds) rate *= 1 - from_memory;
+  row->notes = {{"memory_hit_percent", 100 * from_memory}};
   return row;
 }
 
