@@ -4,6 +4,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <mutex>
 #include <thread>
 
 namespace kvtier {
@@ -40,5 +41,13 @@ class Backoff {
  private:
   std::chrono::microseconds pause_{20};
 };
+
+/// A lock that is empty if the deadline came first. GCC 12's ThreadSanitizer cannot follow
+/// std::timed_mutex.
+inline std::unique_lock<std::mutex> LockBy(std::mutex& mutex, Deadline deadline) {
+  std::unique_lock lock(mutex, std::try_to_lock);
+  for (Backoff backoff; !lock && backoff.Wait(deadline);) (void)lock.try_lock();
+  return lock;
+}
 
 }  // namespace kvtier

@@ -56,10 +56,9 @@ double Value::Number(const NumberRule& rule) const {
   if (text.starts_with('+')) text.remove_prefix(1);
   // yaml-cpp's own conversion follows the global locale.
   double value = 0;
-  const char* const end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, value);
+  const auto parsed = std::from_chars(text.data(), text.data() + text.size(), value);
   if (parsed.ec != std::errc()) throw Mismatch(rule.Expected());
-  if (parsed.ptr != end) {
+  if (parsed.ptr != text.data() + text.size()) {
     throw Mismatch(fmt::format("{}, written like {} with no unit or separators", rule.Expected(),
                                rule.unit == Unit::kCount ? "8" : "0.5"));
   }

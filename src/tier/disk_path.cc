@@ -224,7 +224,7 @@ Result<> DiskPath::MarkRemoved(std::span<Lease* const> leases, Deadline deadline
     pages.push_back(&page);
   }
 
-  const std::unique_lock lock(rewrite_mutex_, deadline);
+  const auto lock = LockBy(rewrite_mutex_, deadline);
   if (!lock) return Fail(ErrorCode::kTimeout, "another removal is stuck on a drive");
   job.handle = [&](size_t i, Pieces memory) {
     pages[i]->bytes.assign(memory.front().data, memory.front().data + kPageBytes);

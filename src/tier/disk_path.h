@@ -32,7 +32,7 @@ class DiskPath {
   /// Whether writes, and so all transfers of frames that are being changed, use the page cache.
   const bool cached_writes_;
   /// Frames share pages, so only one caller at a time may rewrite any.
-  std::timed_mutex rewrite_mutex_;
+  std::mutex rewrite_mutex_;
   TransferEngine engine_;
 };
 

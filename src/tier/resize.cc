@@ -75,7 +75,7 @@ void EvictByAddress(Inventory& inventory, size_t index, uint64_t size_bytes) {
 }  // namespace
 
 bool GrowVolume(Inventory& inventory, Volume& volume, size_t index, uint64_t size_bytes) {
-  const std::unique_lock resizing(volume.resize_mutex, kResizePatience);
+  const auto resizing = LockBy(volume.resize_mutex, Now() + kResizePatience);
   if (!resizing) return false;
   const Limits& limits = inventory.limits();
   auto lock = inventory.Lock();

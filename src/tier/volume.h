@@ -35,7 +35,7 @@ struct Volume {
   TaskQueue io_threads{"kvtier-io", kIoThreads};
 
   /// Held while storage is taken from or returned to the system. Taken before the tier's lock.
-  std::timed_mutex resize_mutex;
+  std::mutex resize_mutex;
   /// Whether addresses that count as unbacked may still hold storage from an earlier run.
   bool has_leftovers = true;
 };
