@@ -31,6 +31,16 @@ TEST_F(WritingBehind, SendsWhatMemoryCannotHoldStraightToDisk) {
   EXPECT_EQ(Hits(Chain("a", 200), kBlock) + Hits({"huge"}, 100 * kBlock), 201);
 }
 
+TEST_F(WritingBehind, KeepsTheHeadOfAChainThatIsLongerThanTheDiskTier) {
+  Open({MemoryTier(16 * kMiB), Disk(100 * kBlock)});
+  for (size_t first = 0; first < 240; first += 6) {
+    const std::string parent = "a" + std::to_string(first - 1);
+    ASSERT_THAT(Put(Chain("a", 6, first), kBlock, {parent}), AllAre(Status::kOk));
+  }
+  Reopen();
+  EXPECT_EQ(Lookup(Chain("a", 240)), 100);
+}
+
 TEST_F(WritingBehind, RejectsPutsThatOutrunTheDiskAndKeepsEveryOneItAcknowledged) {
   config_.timeouts.call_s = 0.5;
   Open();
