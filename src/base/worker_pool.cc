@@ -54,6 +54,12 @@ void WorkerPool::Wake(std::condition_variable& sleepers, const std::atomic<uint3
   sleepers.notify_all();
 }
 
+void WorkerPool::Rouse() {
+  if (static_cast<uint32_t>(std::popcount(taken_.load())) + 1 >= threads()) return;
+  ++rousings_;
+  Wake(opened_, sleeping_workers_);
+}
+
 void WorkerPool::ParallelFor(size_t count, const std::function<void(size_t)>& task) {
   uint32_t taken = taken_;
   size_t index = 0;
@@ -96,7 +102,9 @@ void WorkerPool::RunTasks(size_t index) {
 // and then waits for announced helpers. So no helper touches a loop that its caller has left.
 void WorkerPool::Work() {
   while (!stopping_) {
-    Await(opened_, sleeping_workers_, [&] { return open_ != 0 || stopping_; });
+    const uint32_t rousings = rousings_;
+    Await(opened_, sleeping_workers_,
+          [&] { return open_ != 0 || rousings_ != rousings || stopping_; });
     const uint32_t open = open_;
     if (open == 0) continue;
     const auto index = static_cast<size_t>(std::countr_zero(open));

@@ -14,7 +14,7 @@
 namespace kvtier {
 
 /// Long enough to bridge the gap between two calls of a loop in Python.
-inline constexpr auto kWorkerSpin = std::chrono::microseconds(50);
+inline constexpr auto kWorkerSpin = std::chrono::microseconds(100);
 
 /// Spreads loops over persistent threads. Thread-safe. The caller always works on its own loop, so
 /// a busy pool costs parallelism and never a wait for someone else's work.
@@ -30,6 +30,9 @@ class WorkerPool {
   /// Calls `task` with each index below `count`, and returns when all have returned.
   /// Rethrows an exception from any of them.
   void ParallelFor(size_t count, const std::function<void(size_t)>& task);
+
+  /// Says that a loop is about to come, so that the workers wake, or stay awake, meanwhile.
+  void Rouse();
 
   [[nodiscard]] uint32_t threads() const { return static_cast<uint32_t>(workers_.size()) + 1; }
 
@@ -54,6 +57,7 @@ class WorkerPool {
   std::array<Loop, kMaxLoops> loops_;
   alignas(64) std::atomic<uint32_t> taken_ = 0;  // A bit for each loop that has a caller.
   alignas(64) std::atomic<uint32_t> open_ = 0;   // A bit for each loop with tasks left.
+  std::atomic<uint32_t> rousings_ = 0;
   std::atomic<bool> stopping_ = false;
   std::atomic<uint32_t> sleeping_workers_ = 0;
   std::atomic<uint32_t> sleeping_callers_ = 0;

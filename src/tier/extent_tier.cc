@@ -18,6 +18,8 @@ namespace {
 
 /// As many lookups as overlap their cache misses well, and no more than others should wait for.
 constexpr size_t kProbesPerLock = 128;
+/// Making room for this many takes about as long as waking the workers that will copy them.
+constexpr size_t kRousingBlocks = 32;
 
 class ExtentTier final : public Tier {
  public:
@@ -104,6 +106,7 @@ class ExtentTier final : public Tier {
   }
 
   void Reserve(std::span<WriteOp* const> ops) override {
+    if (!disk_ && ops.size() >= kRousingBlocks && !ops.front()->sealed) workers_->Rouse();
     if (recovery_.done()) return reserver_.Reserve(ops);
     for (WriteOp* op : ops) op->state = WriteState::kBusy;
   }
