@@ -171,7 +171,12 @@ TEST_P(LyingDevice, NeverGivesWrongBytesAndMostBlocksSurvive) {
   size_t hits = 0;
   for (size_t chain = 0; chain < 150; ++chain) {
     Put(Chain("k", 6, chain * 6), size_of(chain));
-    if (chain % 40 == 39) Reopen();
+    if (chain % 40 == 39) {
+      // A run of errors can use up a write's tries, and then the flush must say so.
+      const bool flushed = session_->Flush().has_value();
+      EXPECT_EQ(flushed, session_->GetStats().lost_writes == 0);
+      Open();
+    }
     const size_t recent = chain - random() % std::min<size_t>(chain + 1, 20);
     hits += Hits(Chain("k", 6, recent * 6), size_of(recent));
   }
