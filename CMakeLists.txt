@@ -35,7 +35,8 @@ include(cmake/dependencies.cmake)
 
 # The command, the Python modules and the tests link the library statically, internals included.
 file(GLOB library_sources CONFIGURE_DEPENDS
-     src/api/*.cc src/base/*.cc src/block/*.cc src/config/*.cc src/device/*.cc src/host/*.cc
+     src/api/*.cc src/base/*.cc src/block/*.cc src/config/*.cc src/device/*.cc src/gpu/*.cc
+     src/host/*.cc
      src/policy/*.cc src/pool/*.cc src/tier/*.cc)
 add_library(kvtier_objects OBJECT ${library_sources})
 target_include_directories(kvtier_objects PUBLIC include src)

@@ -7,8 +7,12 @@
 
 namespace kvtier {
 
-/// Where a buffer lives. Calls refuse a kind that this build cannot reach.
-enum class MemoryKind : uint8_t { kHost, kGpu };
+/// Where the buffers of one batch live.
+enum class MemoryKind : uint8_t {
+  kHost,
+  kGpu,     ///< All on one GPU.
+  kDetect,  ///< One of those two. The GPU's driver is asked, if the process has loaded it.
+};
 
 /// A run of memory, at any alignment, that holds bytes [offset, offset + size) of a block.
 struct Piece {
@@ -46,6 +50,10 @@ class BufferList {
     next_offset_ = offset + size;
   }
 
+  /// For GPU memory: the call comes after the work that this stream (a `cudaStream_t`) has by then.
+  /// The default is the legacy default stream.
+  void set_stream(uintptr_t stream) { stream_ = stream; }
+
   void Reserve(size_t blocks, size_t pieces) {
     starts_.reserve(blocks);
     pieces_.reserve(pieces);
@@ -59,11 +67,13 @@ class BufferList {
   /// The number of blocks.
   [[nodiscard]] size_t size() const { return starts_.size(); }
   [[nodiscard]] MemoryKind kind() const { return kind_; }
+  [[nodiscard]] uintptr_t stream() const { return stream_; }
 
  private:
   std::vector<Piece> pieces_;
   std::vector<size_t> starts_;
   uint64_t next_offset_ = 0;
+  uintptr_t stream_ = 0;
   MemoryKind kind_;
 };
 

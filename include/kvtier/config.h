@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,10 +18,15 @@ namespace kvtier {
 
 inline constexpr uint64_t kGiB = uint64_t{1} << 30;
 
-enum class TierType : uint8_t { kMemory, kFilesystem, kNvme };
+enum class TierType : uint8_t { kMemory, kFilesystem, kNvme, kHbm };
 
-/// The name that a config file uses: "memory", "filesystem" or "nvme".
+/// The name that a config file uses: "memory", "filesystem", "nvme" or "hbm".
 KVTIER_API std::string_view TierTypeName(TierType type);
+
+/// Whether a tier of this type keeps its blocks on drives.
+constexpr bool IsDisk(TierType type) {
+  return type == TierType::kFilesystem || type == TierType::kNvme;
+}
 
 enum class Durability : uint8_t {
   kRelaxed,  ///< A put is acknowledged once it can be read. Flush() makes it durable.
@@ -47,6 +53,9 @@ struct TierConfig {
   bool huge_pages = true;
   bool prefault = false;           ///< Fault in the whole pool in the background, not as it fills.
   std::optional<int> numa_node{};  ///< Unset spreads the pool over all nodes.
+
+  // GPU memory tiers, which need a capacity too.
+  std::vector<int> devices{0};  ///< CUDA ordinals. The capacity is spread evenly over them.
 
   // Disk tiers.
   std::vector<std::filesystem::path> paths{};  ///< One directory for each drive; at most 64.
@@ -78,6 +87,47 @@ struct BreakerConfig {
   bool operator==(const BreakerConfig&) const = default;
 };
 
+/// A user of the pool whose blocks no other can read, probe or remove.
+struct TenantConfig {
+  std::string name{};
+  /// By tier name: the payload that no other tenant can evict and, without `borrow`, the limit.
+  std::map<std::string, uint64_t> quota_bytes{};
+  /// May also use space that nobody else does, until they need it.
+  bool borrow = false;
+  /// Who may be this tenant at the tenants' socket: these users, and whoever has this token.
+  std::vector<uint32_t> uids{};
+  std::filesystem::path token_file{};
+
+  bool operator==(const TenantConfig&) const = default;
+};
+
+/// How the processes of one host share a pool. The first to open it owns it; the others attach.
+struct HostConfig {
+  /// Where they meet. Empty means in the disk tiers' directories; with no disk tier either, the
+  /// pool is private.
+  std::filesystem::path socket{};
+  /// Never own the pool. Without an owner, every read misses and every put is rejected.
+  bool attach_only = false;
+  /// The same, but start `kvtier serve` whenever there is no owner.
+  bool auto_start = false;
+  std::filesystem::path executable =
+      "kvtier";  ///< For `auto_start`. A bare name is looked for in PATH.
+  /// `kvtier serve` exits after this long with no client. Unset is never, or 600 if it was started
+  /// by `auto_start`.
+  std::optional<double> idle_exit_s{};
+
+  /// The tenant that this process is. Empty is the default tenant, which only the owner's user can
+  /// be.
+  std::string tenant{};
+  std::filesystem::path token_file{};  ///< Its proof, if `socket` is an owner's `tenant_socket`.
+
+  std::vector<TenantConfig> tenants{};  ///< At most 255.
+  /// A second socket, open to other users, at which each must prove that it is one of `tenants`.
+  std::filesystem::path tenant_socket{};
+
+  bool operator==(const HostConfig&) const = default;
+};
+
 struct Config {
   std::vector<TierConfig> tiers{};  ///< Nearest first.
   /// The disk tier that takes over when no enabled disk tier can be opened, or when no tier is
@@ -93,6 +143,11 @@ struct Config {
   double recovery_wait_s = 0.5;
   Timeouts timeouts{};
   BreakerConfig circuit_breaker{};
+  /// Whether a miss looks for what other hosts wrote. A local directory is shared regardless.
+  bool shared_lookup = false;
+  /// A block that a lookup found this recently is not evicted. 0 is off.
+  double shared_evict_grace_s = 0;
+  HostConfig host{};
 
   bool operator==(const Config&) const = default;
 };

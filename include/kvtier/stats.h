@@ -39,8 +39,39 @@ struct TierStats {
   uint64_t device_writes = 0;
 };
 
-/// Counts of blocks, over all stores of this process that share the same tiers.
+/// One tenant's part of one tier.
+struct TenantTierStats {
+  std::string name;
+  uint64_t quota_bytes = 0;  ///< The default tenant's is what the others leave.
+  uint64_t used_bytes = 0;
+  uint64_t blocks = 0;
+  uint64_t evictions = 0;
+};
+
+/// One tenant's figures, with the meanings that they have in Stats.
+struct TenantStats {
+  std::string name;  ///< Empty for the default tenant.
+  uint64_t lookup_keys = 0;
+  uint64_t lookup_hits = 0;
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  uint64_t puts = 0;
+  uint64_t rejected = 0;
+  std::vector<TenantTierStats> tiers;  ///< Those that are open.
+};
+
+/// Counts of blocks, over all stores that share the pool, since its owner opened it. A store that
+/// came through the tenants' socket sees only its own tenant's, and no tiers.
 struct Stats {
+  /// This process's part: "private" (the pool is not shared), "owner", "attached", or "detached"
+  /// (no owner answers, and all figures are 0).
+  std::string role;
+  /// Why it is detached, or how the owner's config differs from this store's.
+  std::string notice;
+  uint64_t owner_pid = 0;  ///< As the owner itself knows it.
+  uint64_t epoch = 0;      ///< Differs with each new owner.
+  uint64_t clients = 0;    ///< Stores that are attached to the owner.
+
   uint64_t lookup_keys = 0;
   uint64_t lookup_hits = 0;
   uint64_t hits = 0;    ///< Reads that ended kOk.
@@ -56,6 +87,8 @@ struct Stats {
   uint64_t lost_writes = 0;         ///< Acknowledged, and then refused by every persistent tier.
   uint64_t write_behind_bytes = 0;  ///< Waiting for the disk now.
   std::vector<TierStats> tiers;     ///< In the config's order; then the fallback, if it was tried.
+  std::vector<TenantStats>
+      tenants;  ///< Empty unless the config has some; then the default is first.
 };
 
 }  // namespace kvtier

@@ -7,10 +7,13 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kvtier/status.h"
 
 namespace kvtier {
+
+class Gpu;
 
 /// A run of a device's addresses.
 struct Extent {
@@ -42,6 +45,11 @@ class Device {
 
   /// Where offset 0 is mapped, or null.
   [[nodiscard]] virtual std::byte* memory() const { return nullptr; }
+  /// Where memory() is, if that is not host memory.
+  [[nodiscard]] virtual Gpu* gpu() const { return nullptr; }
+  /// Descriptors, which stay the device's, by which another process can reach it. None if it
+  /// cannot.
+  [[nodiscard]] virtual std::vector<int> Share() const { return {}; }
   /// A descriptor on which io_uring can do what Transfer() does, or -1.
   [[nodiscard]] virtual int descriptor(bool /*cached*/) const { return -1; }
   /// Whether uncached transfers really bypass the page cache.

@@ -117,6 +117,7 @@ DiskPath::DiskPath(const Volumes& volumes, const TierConfig& config, bool page_c
                    uint32_t threads, std::chrono::nanoseconds stall)
     : volumes_(volumes),
       page_cache_(page_cache),
+      shares_through_cache_(config.page_cache),
       cached_writes_(page_cache ||
                      std::ranges::none_of(
                          volumes, [](const auto& volume) { return volume->device->direct(); })),
@@ -133,8 +134,11 @@ void DiskPath::Read(std::span<ReadOp* const> ops, Deadline deadline) {
 }
 
 void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in_place) {
-  const auto cached = [&](const Location& location) {
-    return (page_cache_ && location.seen) || !volumes_[location.volume]->device->direct();
+  const auto cached = [&](const ReadOp& op) {
+    const Location& location = op.lease.location;
+    return (page_cache_ && location.seen) ||
+           (shares_through_cache_ && op.shared && op.mirror.empty()) ||
+           !volumes_[location.volume]->device->direct();
   };
   BlockJob job(IoKind::kRead, deadline);
   for (size_t i = 0; i < ops.size(); ++i) {
@@ -143,12 +147,11 @@ void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in
     for (uint64_t chunk = 0; chunk < ChunkCount(op.block.size); ++chunk) {
       const Range range = ChunkRange(chunk, op.block.size);
       if (op.ranged && BytesIn(op.into, range) == 0) continue;
-      job.AddChunk(i, op.lease.location, range, in_place ? landing : Pieces(),
-                   cached(op.lease.location));
+      job.AddChunk(i, op.lease.location, range, in_place ? landing : Pieces(), cached(op));
     }
   }
   for (size_t i = 0; i < ops.size(); ++i) {
-    job.AddFrame(i, ops[i]->lease.location, cached(ops[i]->lease.location));
+    job.AddFrame(i, ops[i]->lease.location, cached(*ops[i]));
   }
   job.Run(
       engine_,

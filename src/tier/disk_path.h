@@ -29,6 +29,7 @@ class DiskPath {
 
   const Volumes& volumes_;
   const bool page_cache_;
+  const bool shares_through_cache_;
   /// Whether writes, and so all transfers of frames that are being changed, use the page cache.
   const bool cached_writes_;
   /// Frames share pages, so only one caller at a time may rewrite any.

@@ -16,6 +16,7 @@ namespace kvtier {
 struct TierMemory {
   std::byte* payloads = nullptr;
   std::byte* headers = nullptr;
+  Gpu* gpu = nullptr;  ///< Where the payloads are. Headers are always in host memory.
 };
 
 /// Replaces `pieces` with the block's memory.

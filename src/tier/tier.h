@@ -15,6 +15,8 @@
 
 namespace kvtier {
 
+class Gpu;
+
 /// A pin on one block, or on room for one. Until it is released, nothing reuses that space.
 struct Lease {
   Slot slot = kNoSlot;
@@ -30,13 +32,17 @@ struct Lease {
 struct ReadOp {
   Lease lease;
   BlockInfo block;
-  /// Where the bytes go.
+  /// Where the bytes go, and the GPU whose memory that is. The ops of one batch have the same.
   Pieces into;
+  Gpu* gpu = nullptr;
   /// Read and verify only the chunks that `into` touches.
   bool ranged = false;
+  /// Other processes are likely to read it too, so a drive's bytes go through the page cache.
+  bool shared = false;
   /// For a persistent tier: a second place for the whole block, and the header that it read.
   Pieces mirror;
   RecordHeader header;
+  /// kRejected if the GPU failed, which says nothing against the block.
   Status status = Status::kMiss;
 };
 
@@ -69,6 +75,8 @@ struct WriteOp {
   WriteState state = WriteState::kWaiting;
   /// Empty if the bytes are already in the reserved memory.
   Pieces from;
+  /// The GPU whose memory `from` is. The ops of one batch have the same.
+  Gpu* gpu = nullptr;
   RecordHeader header;
   Lease lease;
   /// For a copy, the lease on the original.
