@@ -3,8 +3,25 @@
 #include <utility>
 
 #include "base/thread.h"
+#include "gpu/gpu.h"
 
 namespace kvtier {
+namespace {
+
+/// Fills `bytes` with the block that `op` has read.
+bool CopyOut(const ReadOp& op, std::vector<std::byte>& bytes) {
+  if (op.gpu != nullptr) {
+    bytes.resize(op.block.size);
+    const Piece to{bytes.data(), bytes.size(), 0};
+    const GpuCopy copy{.to = {&to, 1}, .from = op.into};
+    return CopyWithGpu({&copy, 1}, nullptr, op.gpu).has_value();
+  }
+  bytes.reserve(op.block.size);
+  for (const Piece& piece : op.into) bytes.insert(bytes.end(), piece.data, piece.data + piece.size);
+  return true;
+}
+
+}  // namespace
 
 std::vector<std::shared_ptr<Flights::Flight>> Flights::Join(std::span<const Digest> digests) {
   std::vector<std::shared_ptr<Flight>> followed(digests.size());
@@ -26,11 +43,7 @@ void Flights::Land(std::span<const Digest> digests, std::span<ReadOp* const> sha
     if (ReadOp* op = shared[i]; op != nullptr) {
       lock.unlock();
       Survive("sharing a read", [&] {
-        flight->bytes.reserve(op->block.size);
-        for (const Piece& piece : op->into) {
-          flight->bytes.insert(flight->bytes.end(), piece.data, piece.data + piece.size);
-        }
-        flight->header = std::move(op->header);
+        if (CopyOut(*op, flight->bytes)) flight->header = std::move(op->header);
       });
       lock.lock();
     }
@@ -44,13 +57,17 @@ bool Flights::Await(const Flight& flight, Deadline deadline) {
   return landed_.wait_until(lock, deadline, [&] { return flight.landed; });
 }
 
-bool Flights::Serve(const Flight& flight, const BlockInfo& block, Pieces into) {
+bool Flights::Serve(const Flight& flight, const BlockInfo& block, Pieces into, Gpu* gpu) {
   if (!HeaderMatches(flight.header, block)) return false;
   const Piece from{const_cast<std::byte*>(flight.bytes.data()), flight.bytes.size(), 0};
-  for (uint64_t chunk = 0; chunk < ChunkCount(block.size); ++chunk) {
-    const uint64_t crc =
-        CopyRange(into, {&from, 1}, ChunkRange(chunk, block.size), CopyMode::kCached);
-    if (crc != ChunkCrc(flight.header, chunk)) return false;
+  std::vector<uint64_t> crcs(ChunkCount(block.size));
+  const GpuCopy copy{.to = into, .from = {&from, 1}, .crcs = crcs};
+  if (gpu != nullptr && !CopyWithGpu({&copy, 1}, gpu, nullptr)) return false;
+  for (uint64_t chunk = 0; chunk < crcs.size(); ++chunk) {
+    if (gpu == nullptr) {
+      crcs[chunk] = CopyRange(into, copy.from, ChunkRange(chunk, block.size), CopyMode::kCached);
+    }
+    if (crcs[chunk] != ChunkCrc(flight.header, chunk)) return false;
   }
   return true;
 }

@@ -33,7 +33,8 @@ class Flights {
   bool Await(const Flight& flight, Deadline deadline);
 
   /// Gives a follower the leader's copy, verified. False if there is none, or it is another write.
-  static bool Serve(const Flight& flight, const BlockInfo& block, Pieces into);
+  /// `gpu` is where `into` lies.
+  static bool Serve(const Flight& flight, const BlockInfo& block, Pieces into, Gpu* gpu = nullptr);
 
  private:
   std::mutex mutex_;
