@@ -91,6 +91,7 @@ struct BreakerConfig {
 struct TenantConfig {
   std::string name{};
   /// By tier name: the payload that no other tenant can evict and, without `borrow`, the limit.
+  /// Each enabled tier needs one, or the fallback if there is no such tier.
   std::map<std::string, uint64_t> quota_bytes{};
   /// May also use space that nobody else does, until they need it.
   bool borrow = false;
@@ -110,8 +111,8 @@ struct HostConfig {
   bool attach_only = false;
   /// The same, but start `kvtier serve` whenever there is no owner.
   bool auto_start = false;
-  std::filesystem::path executable =
-      "kvtier";  ///< For `auto_start`. A bare name is looked for in PATH.
+  /// For `auto_start`. A bare name is looked for in PATH.
+  std::filesystem::path executable = "kvtier";
   /// `kvtier serve` exits after this long with no client. Unset is never, or 600 if it was started
   /// by `auto_start`.
   std::optional<double> idle_exit_s{};
@@ -125,13 +126,17 @@ struct HostConfig {
   /// A second socket, open to other users, at which each must prove that it is one of `tenants`.
   std::filesystem::path tenant_socket{};
 
+  /// Whether this process only ever joins a pool that another config describes, and so needs no
+  /// tiers or tenants of its own.
+  [[nodiscard]] bool IsPureClient() const { return !socket.empty() && attach_only && !auto_start; }
+
   bool operator==(const HostConfig&) const = default;
 };
 
 struct Config {
-  std::vector<TierConfig> tiers{};  ///< Nearest first.
+  std::vector<TierConfig> tiers{};  ///< Nearest first; at most 64.
   /// The disk tier that takes over when no enabled disk tier can be opened, or when no tier is
-  /// enabled at all. A config whose enabled tiers are all memory never uses it.
+  /// enabled at all. A config whose enabled tiers are all memory or hbm never uses it.
   std::optional<TierConfig> fallback_local{};
   Durability durability = Durability::kRelaxed;
   bool promote_on_read = true;
@@ -152,17 +157,33 @@ struct Config {
   bool operator==(const Config&) const = default;
 };
 
+/// What a config gets for the keys that it leaves out, where the embedding program knows better.
+struct ConfigDefaults {
+  std::filesystem::path executable = HostConfig{}.executable;
+};
+
 /// Reads the file that KVTIER_CONFIG names or, without it, gives the default: memory (4 GiB, less
 /// under a tight cgroup limit) over 50 GiB of disk in the user's cache folder.
-KVTIER_API Result<Config> LoadConfig();
+KVTIER_API Result<Config> LoadConfig(const ConfigDefaults& defaults = {});
 
 /// Reads a YAML file. Errors name the file and line, and suggest a fix.
-KVTIER_API Result<Config> LoadConfig(const std::filesystem::path& file);
+KVTIER_API Result<Config> LoadConfig(const std::filesystem::path& file,
+                                     const ConfigDefaults& defaults = {});
 
 /// Reads YAML or JSON text that came from no file. Errors name the key's path instead of a line.
-KVTIER_API Result<Config> ParseConfig(std::string_view text);
+KVTIER_API Result<Config> ParseConfig(std::string_view text, const ConfigDefaults& defaults = {});
 
 /// Checks values and how they fit together. Store::Open() calls it.
 KVTIER_API Result<> ValidateConfig(const Config& config);
+
+/// YAML from which ParseConfig() gives a valid `config` back, in any working directory and
+/// environment. Relative paths become absolute. What has no effect is dropped: a disabled fallback,
+/// and the fields that a tier's type does not have.
+KVTIER_API std::string FormatConfig(const Config& config);
+
+/// The settings that belong to the pool, and so to its owner, as a user would write them:
+/// "storage.tiers" is "dram, nvme", and "storage.tiers[nvme].capacity_gb" is "800". It leaves out
+/// paths, tiers that cannot be used, and what is each process's own.
+KVTIER_API std::map<std::string, std::string> ListSettings(const Config& config);
 
 }  // namespace kvtier

@@ -9,6 +9,7 @@
 #include "config/reader.h"
 #include "config/rules.h"
 #include "config/schema.h"
+#include "config/settings.h"
 #include "config/yaml_tree.h"
 
 namespace kvtier {
@@ -63,22 +64,29 @@ std::string_view TierTypeName(TierType type) {
   return config::kTierTypes.at(static_cast<size_t>(type));
 }
 
-Result<Config> LoadConfig() {
-  const Environment environment = Environment::OfThisProcess();
-  if (environment.config_file.empty()) return ParseConfig("");
+Result<Config> LoadConfig(const ConfigDefaults& defaults) {
+  const Environment environment = Environment::OfThisProcess(defaults);
+  if (environment.config_file.empty()) return ParseConfig("", defaults);
   return LoadFile(environment.config_file, "the config file that KVTIER_CONFIG names", environment);
 }
 
-Result<Config> LoadConfig(const fs::path& file) {
-  return LoadFile(file, "the config file", Environment::OfThisProcess());
+Result<Config> LoadConfig(const fs::path& file, const ConfigDefaults& defaults) {
+  return LoadFile(file, "the config file", Environment::OfThisProcess(defaults));
 }
 
-Result<Config> ParseConfig(std::string_view text) {
-  return Reporting({}, [&] { return config::ReadConfig(text, {}, Environment::OfThisProcess()); });
+Result<Config> ParseConfig(std::string_view text, const ConfigDefaults& defaults) {
+  return Reporting(
+      {}, [&] { return config::ReadConfig(text, {}, Environment::OfThisProcess(defaults)); });
 }
 
 Result<> ValidateConfig(const Config& config) {
   return Reporting({}, [&] { config::CheckConfig(config); });
+}
+
+std::string FormatConfig(const Config& config) { return config::ToYaml(config::Describe(config)); }
+
+std::map<std::string, std::string> ListSettings(const Config& config) {
+  return config::ListShared(config::Describe(config));
 }
 
 }  // namespace kvtier

@@ -45,14 +45,15 @@ bool IsWithinReach(fs::path directory) {
 
 }  // namespace
 
-Environment Environment::OfThisProcess() {
+Environment Environment::OfThisProcess(const ConfigDefaults& defaults) {
   const fs::path home = Variable("HOME");
   return {.config_file = Variable("KVTIER_CONFIG"),
           .home = home.empty() ? RegisteredHome(getpwuid_r, geteuid()) : home,
           .cache_home = Variable("XDG_CACHE_HOME"),
           .uid = geteuid(),
           .system_root = "/",
-          .is_on_network = IsOnNetworkFilesystem};
+          .is_on_network = IsOnNetworkFilesystem,
+          .defaults = defaults};
 }
 
 uint64_t Environment::DefaultMemoryBytes() const {

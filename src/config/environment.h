@@ -8,12 +8,13 @@
 #include <string_view>
 
 #include "config/problem.h"
+#include "kvtier/config.h"
 
 namespace kvtier::config {
 
 /// What a config's defaults and paths depend on, gathered so that tests can make it up.
 struct Environment {
-  static Environment OfThisProcess();
+  static Environment OfThisProcess(const ConfigDefaults& defaults = {});
 
   [[nodiscard]] uint64_t DefaultMemoryBytes() const;
   [[nodiscard]] std::filesystem::path DefaultCacheDirectory() const;
@@ -26,6 +27,7 @@ struct Environment {
   uid_t uid = 0;
   std::filesystem::path system_root{};  ///< Holds proc/ and sys/.
   std::function<bool(const std::filesystem::path&)> is_on_network{};
+  ConfigDefaults defaults{};
 };
 
 }  // namespace kvtier::config

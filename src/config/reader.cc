@@ -1,14 +1,15 @@
 #include "config/reader.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "config/host_reader.h"
 #include "config/rules.h"
 #include "config/schema.h"
+#include "config/source.h"
 #include "config/value.h"
 #include "config/yaml_tree.h"
 
@@ -27,10 +28,24 @@ TierType ReadTierType(const Value& type) {
   return static_cast<TierType>(type.Choice(kTierTypes));
 }
 
-/// The keys that memory tiers, disk tiers and the fallback share.
+Level LevelOf(TierType type) {
+  if (IsDisk(type)) return kDiskTier;
+  return type == TierType::kHbm ? kHbmTier : kMemoryTier;
+}
+
+void ReadName(const Section& section, TierConfig& tier) {
+  if (const auto name = section.Find("name")) tier.name = name->Text("a name such as \"disk\"");
+}
+
+/// The keys that all tiers and the fallback share.
 void ReadCommonKeys(const Section& section, TierConfig& tier) {
   section.Read("enabled", tier.enabled);
-  section.ReadBytes(kCapacityGb, tier.capacity_bytes);
+  const std::optional<Value> capacity = section.Find(kCapacityGb.key);
+  if (IsDisk(tier.type) && capacity && capacity->node().text == kUnlimited) {
+    tier.capacity_bytes.reset();
+  } else {
+    section.ReadBytes(kCapacityGb, tier.capacity_bytes);
+  }
   section.Read(kHighWatermark, tier.high_watermark);
   tier.low_watermark = tier.high_watermark;
   section.Read(kLowWatermark, tier.low_watermark);
@@ -42,6 +57,8 @@ void ReadStoreKeys(const Section& storage, Config& config) {
   storage.ReadBytes(kWriteBehindGb, config.write_behind_bytes);
   storage.Read(kCopyThreads, config.copy_threads);
   storage.Read(kRecoveryWaitS, config.recovery_wait_s);
+  storage.Read("shared_lookup", config.shared_lookup);
+  storage.Read(kEvictGraceS, config.shared_evict_grace_s);
 
   const Section timeouts = storage.Child("timeouts", kTimeouts);
   timeouts.Read(kCallS, config.timeouts.call_s);
@@ -54,26 +71,16 @@ void ReadStoreKeys(const Section& storage, Config& config) {
   breaker.Read(kOpenS, config.circuit_breaker.open_s);
 }
 
-/// Refuses what would silently become a local folder named "$USER" or "s3:".
-void CheckIsLiteralPath(const Value& value, std::string_view path) {
-  const auto has = [path](std::string_view part) { return path.find(part) != path.npos; };
-  if (path.starts_with('$') || has("/$") || has("${")) {
-    throw value.Mismatch("written out in full, since variables are not expanded (\"~\" is)");
-  }
-  if (has("://")) throw value.Mismatch("a local directory, not a URL");
-}
-
 class Reader {
  public:
-  Reader(fs::path folder, const Environment& environment)
-      : folder_(std::move(folder)), environment_(environment) {}
+  explicit Reader(Source& source) : source_(source) {}
 
   Config Read(const Node& root) {
     const Section top(Value(root, "the config", {.line = root.line}));
     top.CheckKeys(kTop, "the config's top level");
     const Section storage = top.Child("storage", kStorage);
-    Remember(top);
-    Remember(storage);
+    source_.Remember(top);
+    source_.Remember(storage);
 
     Config config;
     const std::optional<Value> tiers = storage.Find("tiers");
@@ -86,41 +93,28 @@ class Reader {
     config.fallback_local = ReadFallback(storage.Child("fallback_local", kFallback));
     if (!lists_tiers) UseDefaultTiers(config);
     ReadStoreKeys(storage, config);
+    config.host = ReadHost(top.Child("host", kHost), config, source_);
     CheckConfig(config);
     return config;
   }
 
-  /// Where the text gives `key` or, failing that, the nearest thing that encloses it.
-  [[nodiscard]] Place Locate(const std::string& key) const {
-    for (size_t end = key.size(); end != std::string::npos && end > 0;
-         end = key.find_last_of(".[", end - 1)) {
-      if (const auto found = places_.find(key.substr(0, end)); found != places_.end()) {
-        return end == key.size() ? found->second : Place{key, found->second.line};
-      }
-    }
-    return {key};
-  }
-
  private:
-  void Remember(const Section& section) {
-    for (const Value& entry : section.entries()) places_[entry.place().key] = entry.place();
-  }
-
   void UseDefaultTiers(Config& config) const {
-    config.tiers.push_back({.name = "dram", .capacity_bytes = environment_.DefaultMemoryBytes()});
+    config.tiers.push_back(
+        {.name = "dram", .capacity_bytes = source_.environment().DefaultMemoryBytes()});
     if (std::optional<TierConfig> disk = std::exchange(config.fallback_local, std::nullopt)) {
-      disk->name = "disk";
+      if (disk->name == kFallbackName) disk->name = "disk";
       config.tiers.push_back(std::move(*disk));
     }
   }
 
   TierConfig ReadTier(const Value& item) {
     const Section section(item);
-    places_[item.place().key] = item.place();
-    Remember(section);
+    source_.Remember(item.place().key, item);
+    source_.Remember(section);
 
     TierConfig tier{.enabled = false};
-    if (const auto name = section.Find("name")) tier.name = name->Text("a name such as \"disk\"");
+    ReadName(section, tier);
     const std::string title = tier.name.empty() ? "a tier" : "tier " + Quote(tier.name);
     const std::optional<Value> type = section.Find("type");
     if (!type) {
@@ -128,34 +122,37 @@ class Reader {
       throw Problem(item.place(), "{} needs a type: one of {}", title, Join(kTierTypes));
     }
     tier.type = ReadTierType(*type);
-    const bool is_memory = tier.type == TierType::kMemory;
-    section.CheckKeys(is_memory ? kMemoryTier : kDiskTier, title);
+    section.CheckKeys(LevelOf(tier.type), title);
 
     if (const auto scope = section.Find("scope")) std::ignore = scope->Choice(kScopes);
     ReadCommonKeys(section, tier);
-    if (is_memory) {
-      ReadMemoryKeys(section, tier);
-    } else {
+    if (IsDisk(tier.type)) {
       ReadDiskKeys(section, item.place().key, tier);
+    } else if (tier.type == TierType::kHbm) {
+      section.ReadList(kDevices, tier.devices);
+    } else {
+      ReadMemoryKeys(section, tier);
     }
     return tier;
   }
 
   std::optional<TierConfig> ReadFallback(const Section& section) {
-    Remember(section);
-    TierConfig tier{.name = "fallback_local",
+    source_.Remember(section);
+    TierConfig tier{.name = std::string(kFallbackName),
                     .type = TierType::kFilesystem,
                     .capacity_bytes = kDefaultFallbackBytes};
+    ReadName(section, tier);
+    if (const auto type = section.Find("type")) tier.type = ReadTierType(*type);
     ReadCommonKeys(section, tier);
     ReadDiskKeys(section, "storage.fallback_local", tier);
     if (!tier.enabled) return std::nullopt;
-    if (tier.paths.empty()) tier.paths = {environment_.DefaultCacheDirectory()};
+    if (tier.paths.empty()) tier.paths = {source_.environment().DefaultCacheDirectory()};
     CheckFallback(tier);  // Now, while it still has the keys that the user wrote.
     return tier;
   }
 
   void ReadMemoryKeys(const Section& section, TierConfig& tier) const {
-    if (!tier.capacity_bytes) tier.capacity_bytes = environment_.DefaultMemoryBytes();
+    if (!tier.capacity_bytes) tier.capacity_bytes = source_.environment().DefaultMemoryBytes();
     section.Read("huge_pages", tier.huge_pages);
     section.Read("prefault", tier.prefault);
     if (const auto node = section.Find(kNumaNode.key)) {
@@ -177,49 +174,30 @@ class Reader {
   }
 
   std::vector<fs::path> ReadPaths(const Value& value, std::string_view tier_key) {
-    const bool is_list = value.node().kind == Node::Kind::kList;
-    const std::vector<Value> items = is_list ? value.Items("") : std::vector{value};
+    const std::vector<Value> items = value.OneOrMore();
     if (items.empty()) throw Problem(value.place(), "{} lists no directory", value.name());
-    places_[fmt::format("{}.path", tier_key)] = value.place();
+    source_.Remember(fmt::format("{}.path", tier_key), value);
     std::vector<fs::path> paths;
     for (const Value& item : items) {
-      places_[fmt::format("{}.path[{}]", tier_key, paths.size())] = item.place();
-      paths.push_back(ReadPath(item));
+      source_.Remember(fmt::format("{}.path[{}]", tier_key, paths.size()), item);
+      paths.push_back(source_.ReadPath(item, "a directory, such as /mnt/kv or ~/kv"));
     }
     return paths;
   }
 
-  [[nodiscard]] fs::path ReadPath(const Value& value) const {
-    // To YAML, a bare ~ is null.
-    const std::string& text = value.Text("a directory, such as /mnt/kv or ~/kv");
-    CheckPath(text, value.place());
-    CheckIsLiteralPath(value, text);
-    std::error_code error;
-    const fs::path path =
-        fs::absolute(folder_ / environment_.ExpandHome(text, value.place()), error);
-    if (error) {
-      throw Problem(value.place(), "cannot find the working directory, where {} starts: {}",
-                    Quote(text), error.message());
-    }
-    return (path / "").lexically_normal().parent_path();  // With no trailing slash.
-  }
-
-  fs::path folder_;
-  const Environment& environment_;
-  /// By the key that rules.h would report.
-  std::map<std::string, Place> places_;
+  Source& source_;
 };
 
 }  // namespace
 
 Config ReadConfig(std::string_view text, const fs::path& folder, const Environment& environment) {
   const std::shared_ptr<const Node> root = ParseYaml(text);
-  Reader reader(folder, environment);
+  Source source(folder, environment);
   try {
-    return reader.Read(*root);
+    return Reader(source).Read(*root);
   } catch (const Problem& problem) {
     if (problem.place().line > 0) throw;
-    throw Problem(reader.Locate(problem.place().key), "{}", problem.what());
+    throw Problem(source.Locate(problem.place().key), "{}", problem.what());
   }
 }
 

@@ -1,9 +1,11 @@
 #include "config/rules.h"
 
 #include <algorithm>
+#include <charconv>
 #include <climits>
 #include <cmath>
 #include <filesystem>
+#include <limits>
 #include <map>
 #include <set>
 #include <string>
@@ -14,39 +16,14 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr size_t kMaxNameBytes = 64;
-constexpr size_t kMaxPaths = 64;
+constexpr size_t kMaxDevices = 64;  // Drives or GPUs, in one tier.
+constexpr size_t kMaxTiers = 64;
 
 /// The name of the tier that uses each directory.
 using DirectoryOwners = std::map<fs::path, std::string>;
 
-Place At(std::string_view section, std::string_view key) {
-  return {fmt::format("{}.{}", section, key)};
-}
-
 void Check(std::string_view section, const NumberRule& rule, double value) {
   rule.Check(value, At(section, rule.key));
-}
-
-double InGibibytes(uint64_t bytes) { return static_cast<double>(bytes) / kGiB; }
-
-bool IsPersistent(const TierConfig& tier) { return tier.type != TierType::kMemory; }
-
-/// One spelling for all the names of a directory, as far as the filesystem can tell yet.
-fs::path Identify(const fs::path& directory) {
-  std::error_code error;
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(directory, error), error);
-  return (error ? directory.lexically_normal() : resolved) / "";
-}
-
-void CheckName(const std::string& name, const Place& place) {
-  if (name.empty()) throw Problem(place, "a tier needs a name, such as \"dram\" or \"disk\"");
-  // Names go into logs and statistics as they are.
-  if (name.size() > kMaxNameBytes || Quote(name) != '"' + name + '"') {
-    throw Problem(place,
-                  "name is {}, but must be at most {} bytes of printable UTF-8, with no double "
-                  "quote or backslash",
-                  Quote(name), kMaxNameBytes);
-  }
 }
 
 void CheckDirectories(const TierConfig& tier, std::string_view section, DirectoryOwners& owners) {
@@ -54,9 +31,9 @@ void CheckDirectories(const TierConfig& tier, std::string_view section, Director
     throw Problem(At(section, "path"), "tier {} needs a path: the directory for its blocks",
                   Quote(tier.name));
   }
-  if (tier.paths.size() > kMaxPaths) {
+  if (tier.paths.size() > kMaxDevices) {
     throw Problem(At(section, "path"), "tier {} has {} paths, but the limit is {}",
-                  Quote(tier.name), tier.paths.size(), kMaxPaths);
+                  Quote(tier.name), tier.paths.size(), kMaxDevices);
   }
   for (size_t i = 0; i < tier.paths.size(); ++i) {
     const Place place = At(section, fmt::format("path[{}]", i));
@@ -70,8 +47,23 @@ void CheckDirectories(const TierConfig& tier, std::string_view section, Director
   }
 }
 
+void CheckDevices(const TierConfig& tier, std::string_view section) {
+  if (tier.devices.empty() || tier.devices.size() > kMaxDevices) {
+    throw Problem(At(section, kDevices.key), "tier {} lists {} devices, but must have from 1 to {}",
+                  Quote(tier.name), tier.devices.size(), kMaxDevices);
+  }
+  std::set<int> seen;
+  for (const int device : tier.devices) {
+    Check(section, kDevices, device);
+    if (!seen.insert(device).second) {
+      throw Problem(At(section, kDevices.key), "device {} is named twice in tier {}", device,
+                    Quote(tier.name));
+    }
+  }
+}
+
 void CheckTier(const TierConfig& tier, std::string_view section, DirectoryOwners& owners) {
-  CheckName(tier.name, At(section, "name"));
+  CheckName(tier.name, "tier", At(section, "name"));
   if (tier.capacity_bytes) Check(section, kCapacityGb, InGibibytes(*tier.capacity_bytes));
   Check(section, kHighWatermark, tier.high_watermark);
   Check(section, kLowWatermark, tier.low_watermark);
@@ -80,24 +72,29 @@ void CheckTier(const TierConfig& tier, std::string_view section, DirectoryOwners
                   "low_watermark is {}, but must be at most high_watermark, which is {}",
                   tier.low_watermark, tier.high_watermark);
   }
-  if (IsPersistent(tier)) {
+  if (IsDisk(tier.type)) {
     Check(section, kMinFreeGb, InGibibytes(tier.min_free_bytes));
     Check(section, kQueueDepth, tier.queue_depth);
     CheckDirectories(tier, section, owners);
     return;
   }
   if (!tier.capacity_bytes) {
-    throw Problem(At(section, kCapacityGb.key), "memory tier {} needs a capacity",
-                  Quote(tier.name));
+    throw Problem(At(section, kCapacityGb.key), "{} tier {} needs a capacity_gb",
+                  TierTypeName(tier.type), Quote(tier.name));
   }
   if (!tier.paths.empty()) {
-    throw Problem(At(section, "path"), "memory tier {} takes no path; is its type right?",
-                  Quote(tier.name));
+    throw Problem(At(section, "path"), "{} tier {} takes no path; is its type right?",
+                  TierTypeName(tier.type), Quote(tier.name));
   }
+  if (tier.type == TierType::kHbm) CheckDevices(tier, section);
   if (tier.numa_node) Check(section, kNumaNode, *tier.numa_node);
 }
 
 void CheckTiers(const Config& config) {
+  if (config.tiers.size() > kMaxTiers) {
+    throw Problem(At("storage", "tiers"), "there are {} tiers, but the limit is {}",
+                  config.tiers.size(), kMaxTiers);
+  }
   std::set<std::string_view> names;
   if (config.fallback_local) {
     CheckFallback(*config.fallback_local);
@@ -115,16 +112,32 @@ void CheckTiers(const Config& config) {
   }
 }
 
+void CheckHbmIsFirst(const Config& config) {
+  const TierConfig* first = nullptr;
+  for (size_t i = 0; i < config.tiers.size(); ++i) {
+    const TierConfig& tier = config.tiers[i];
+    if (!tier.enabled) continue;
+    if (first == nullptr) first = &tier;
+    if (tier.type != TierType::kHbm || first == &tier) continue;
+    const Place place{fmt::format("storage.tiers[{}].type", i)};
+    if (first->type == TierType::kHbm) {
+      throw Problem(place,
+                    "tiers {} and {} are both hbm; enable one, and list each GPU in its devices",
+                    Quote(first->name), Quote(tier.name));
+    }
+    throw Problem(place, "hbm tier {} must be the first enabled tier; move it above {}",
+                  Quote(tier.name), Quote(first->name));
+  }
+}
+
 /// Checks that the enabled tiers make a store that can do what the config asks.
 void CheckStack(const Config& config) {
-  if (std::ranges::none_of(config.tiers, &TierConfig::enabled)) {
-    if (config.fallback_local && config.fallback_local->enabled) return;
+  if (TiersInUse(config).empty()) {
+    if (config.host.IsPureClient()) return;
     throw Problem(At("storage", "tiers"),
                   "no tier is enabled and fallback_local is off; set \"enabled: true\" on a tier");
   }
-  const bool persists = std::ranges::any_of(
-      config.tiers, [](const TierConfig& tier) { return tier.enabled && IsPersistent(tier); });
-  if (config.durability == Durability::kStrict && !persists) {
+  if (config.durability == Durability::kStrict && !UsesDisk(config)) {
     throw Problem(At("storage", "durability"),
                   "durability is \"strict\", but no persistent tier is enabled; enable a "
                   "filesystem or nvme tier, or use \"relaxed\"");
@@ -150,6 +163,60 @@ std::string NumberRule::Expected() const {
   return fmt::format("{} {} {}", noun, allows_zero ? "from 0 to" : "above 0 and at most", max);
 }
 
+uint64_t ToBytes(double gibibytes) {
+  return gibibytes > 0 ? std::max<uint64_t>(1, static_cast<uint64_t>(gibibytes * kGiB)) : 0;
+}
+
+double InGibibytes(uint64_t bytes) {
+  const double exact = static_cast<double>(bytes) / kGiB;
+  if (exact > kMaxGibibytes) return exact;
+  for (int digits = 1; digits < std::numeric_limits<double>::max_digits10; ++digits) {
+    // The middle of the range that rounds down to `bytes`.
+    const std::string text = fmt::format("{:.{}g}", exact + 0.5 / kGiB, digits);
+    double rounded = 0;
+    std::from_chars(text.data(), text.data() + text.size(), rounded);
+    if (ToBytes(rounded) == bytes) return rounded;
+  }
+  return exact;
+}
+
+fs::path Identify(const fs::path& path) {
+  std::error_code error;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
+  return (error ? path.lexically_normal() : resolved) / "";
+}
+
+std::vector<const TierConfig*> TiersInUse(const Config& config) {
+  std::vector<const TierConfig*> tiers;
+  for (const TierConfig& tier : config.tiers) {
+    if (tier.enabled) tiers.push_back(&tier);
+  }
+  if (tiers.empty() && config.fallback_local && config.fallback_local->enabled) {
+    tiers.push_back(&*config.fallback_local);
+  }
+  return tiers;
+}
+
+bool UsesDisk(const Config& config) {
+  return std::ranges::any_of(TiersInUse(config), IsDisk, &TierConfig::type);
+}
+
+Place At(std::string_view section, std::string_view key) {
+  return {fmt::format("{}.{}", section, key)};
+}
+
+void CheckName(const std::string& name, std::string_view noun, const Place& place) {
+  if (name.empty())
+    throw Problem(place, "a {} needs a name, to label it in logs and statistics", noun);
+  // Names go into logs and statistics as they are.
+  if (name.size() > kMaxNameBytes || Quote(name) != '"' + name + '"') {
+    throw Problem(place,
+                  "{} name is {}, but must be at most {} bytes of printable UTF-8, with no double "
+                  "quote or backslash",
+                  noun, Quote(name), kMaxNameBytes);
+  }
+}
+
 void CheckPath(std::string_view path, const Place& place) {
   if (path.empty()) throw Problem(place, "the path is empty");
   if (path.find('\0') != std::string_view::npos) {
@@ -162,7 +229,7 @@ void CheckPath(std::string_view path, const Place& place) {
 
 void CheckFallback(const TierConfig& fallback) {
   constexpr std::string_view kSection = "storage.fallback_local";
-  if (!IsPersistent(fallback)) {
+  if (!IsDisk(fallback.type)) {
     throw Problem(At(kSection, "type"), "the fallback must be a filesystem or nvme tier");
   }
   // It may share a directory with a tier, since the two are never open together.
@@ -172,15 +239,18 @@ void CheckFallback(const TierConfig& fallback) {
 
 void CheckConfig(const Config& config) {
   CheckTiers(config);
+  CheckHbmIsFirst(config);
   CheckStack(config);
   Check("storage", kWriteBehindGb, InGibibytes(config.write_behind_bytes));
   Check("storage", kCopyThreads, config.copy_threads);
   Check("storage", kRecoveryWaitS, config.recovery_wait_s);
+  Check("storage", kEvictGraceS, config.shared_evict_grace_s);
   Check("storage.timeouts", kCallS, config.timeouts.call_s);
   Check("storage.timeouts", kPerGbS, config.timeouts.per_gb_s);
   Check("storage.timeouts", kFlushS, config.timeouts.flush_s);
   Check("storage.backpressure.circuit_breaker", kErrorRate, config.circuit_breaker.error_rate);
   Check("storage.backpressure.circuit_breaker", kOpenS, config.circuit_breaker.open_s);
+  CheckHost(config);
 }
 
 }  // namespace kvtier::config

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "config/problem.h"
 #include "kvtier/config.h"
@@ -44,12 +47,36 @@ inline constexpr NumberRule kCallS{"call_s", Unit::kSeconds, false, kMaxSeconds}
 inline constexpr NumberRule kPerGbS{"per_gb_s", Unit::kSeconds, true, kMaxSeconds};
 inline constexpr NumberRule kFlushS{"flush_s", Unit::kSeconds, false, kMaxSeconds};
 inline constexpr NumberRule kOpenS{"open_s", Unit::kSeconds, false, kMaxSeconds};
+inline constexpr NumberRule kDevices{"devices", Unit::kCount, true, 1023};
+inline constexpr NumberRule kEvictGraceS{"shared_evict_grace_s", Unit::kSeconds, true, kMaxSeconds};
+inline constexpr NumberRule kIdleExitS{"idle_exit_s", Unit::kSeconds, false, kMaxSeconds};
+inline constexpr NumberRule kQuotaGb{"quota_gb", Unit::kGibibytes, true, kMaxGibibytes};
+inline constexpr NumberRule kUids{"uids", Unit::kCount, true, UINT32_MAX - 1};  // -1 is nobody's.
+
+/// A positive size never rounds down to nothing.
+uint64_t ToBytes(double gibibytes);
+/// The number with the fewest digits that ToBytes() turns into `bytes`.
+double InGibibytes(uint64_t bytes);
+
+/// One spelling for all the names of a file, as far as the filesystem can tell yet.
+std::filesystem::path Identify(const std::filesystem::path& path);
+
+/// The enabled tiers or, if there are none, the fallback.
+std::vector<const TierConfig*> TiersInUse(const Config& config);
+/// Whether one of TiersInUse() is a disk tier.
+bool UsesDisk(const Config& config);
+
+/// The place of `key` in the map whose path is `section`.
+Place At(std::string_view section, std::string_view key);
 
 void CheckPath(std::string_view path, const Place& place);
+/// `noun` is "tier" or "tenant".
+void CheckName(const std::string& name, std::string_view noun, const Place& place);
 
-// The Problems of these two carry a key's path but no line. A tier's directories are always
+// The Problems of these carry a key's path but no line. A tier's directories are always
 // called "path[0]", "path[1]" and so on.
 void CheckFallback(const TierConfig& fallback);
+void CheckHost(const Config& config);
 void CheckConfig(const Config& config);
 
 }  // namespace kvtier::config

@@ -15,29 +15,35 @@ struct KeyGroup {
 
 std::vector<KeyGroup> Keys() {
   return {
-      {kTop, "at the top level", {"storage"}},
+      {kTop, "at the top level", {"storage", "host"}},
       {kStorage,
        "directly under storage",
        {"tiers", "fallback_local", "durability", "promote_on_read", "write_behind_gb",
-        "copy_threads", "recovery_wait_s", "timeouts", "backpressure"}},
-      {kAnyTier, "in an item of storage.tiers", {"name", "type", "scope"}},
+        "copy_threads", "recovery_wait_s", "timeouts", "backpressure", "shared_lookup",
+        "shared_evict_grace_s"}},
+      {kAnyTier, "in an item of storage.tiers", {"scope"}},
       {kAnyMedium,
        "in an item of storage.tiers",
-       {"enabled", "capacity_gb", "high_watermark", "low_watermark"}},
+       {"name", "type", "enabled", "capacity_gb", "high_watermark", "low_watermark"}},
       {kMemoryTier, "in a memory tier", {"huge_pages", "prefault", "numa_node"}},
+      {kHbmTier, "in an hbm tier", {"devices"}},
       {kAnyDisk,
        "in a filesystem or nvme tier",
        {"path", "paths", "min_free_gb", "direct_io", "page_cache", "io_engine", "queue_depth"}},
       {kTimeouts, "under storage.timeouts", {"call_s", "per_gb_s", "flush_s"}},
       {kBackpressure, "under storage.backpressure", {"circuit_breaker"}},
       {kBreaker, "under storage.backpressure.circuit_breaker", {"error_rate", "open_s"}},
+      {kHost,
+       "directly under host",
+       {"socket", "attach_only", "auto_start", "executable", "idle_exit_s", "tenant", "token_file",
+        "tenant_socket", "tenants"}},
+      {kTenant, "in an item of host.tenants", {"name", "quota_gb", "borrow", "uids", "token_file"}},
   };
 }
 
 /// Keys of the wider schema. They are spelled right, so a suggestion would mislead.
 std::vector<std::string_view> AbsentKeysOf(Level level) {
   if (level == kTop) return {"cluster", "telemetry"};
-  if (level == kStorage) return {"shared_lookup", "shared_evict_grace_s"};
   if ((level & kAnyTier) == 0) return {};
   return {"mount",
           "protocol",

@@ -11,7 +11,8 @@
 namespace kvtier::config {
 
 // In the order of TierType, Durability and IoEngine.
-inline constexpr std::array<std::string_view, 3> kTierTypes = {"memory", "filesystem", "nvme"};
+inline constexpr std::array<std::string_view, 4> kTierTypes = {"memory", "filesystem", "nvme",
+                                                               "hbm"};
 inline constexpr std::array<std::string_view, 2> kDurabilities = {"relaxed", "strict"};
 inline constexpr std::array<std::string_view, 2> kIoEngines = {"auto", "threads"};
 
@@ -21,8 +22,12 @@ inline constexpr std::array<std::string_view, 6> kScopes = {"node",    "rack",  
 inline constexpr std::array<std::string_view, 5> kAbsentTierTypes = {"nfs", "ontap", "s3", "nixl",
                                                                      "doca_memos"};
 
+/// The capacity_gb of a disk tier that only free space limits.
+inline constexpr std::string_view kUnlimited = "unlimited";
+inline constexpr std::string_view kFallbackName = "fallback_local";
+
 /// The kinds of map in a config, as bits.
-enum Level : uint8_t {
+enum Level : uint16_t {
   kTop = 1 << 0,
   kStorage = 1 << 1,
   kMemoryTier = 1 << 2,
@@ -31,9 +36,13 @@ enum Level : uint8_t {
   kTimeouts = 1 << 5,
   kBackpressure = 1 << 6,
   kBreaker = 1 << 7,
-  kAnyTier = kMemoryTier | kDiskTier,
+  kHbmTier = 1 << 8,
+  kHost = 1 << 9,
+  kTenant = 1 << 10,
+  kAnyTier = kMemoryTier | kDiskTier | kHbmTier,
   kAnyDisk = kDiskTier | kFallback,
   kAnyMedium = kAnyTier | kFallback,
+  kAnyLevel = UINT16_MAX,
 };
 
 std::vector<std::string_view> KeysOf(Level level);

@@ -37,7 +37,7 @@ Problem Value::Mismatch(std::string_view expected) const {
 const std::string& Value::Text(std::string_view expected) const {
   if (node_->kind != Node::Kind::kScalar) throw Mismatch(expected);
   // yaml-cpp lets an unclosed quote swallow the rest of a file, whose last line break then shows.
-  if (node_->text.ends_with(' ') || node_->text.ends_with('\n')) {
+  if (!node_->literal && (node_->text.ends_with(' ') || node_->text.ends_with('\n'))) {
     throw Problem(place_, "{} is {}, which ends in white space; is a closing quote missing?", name_,
                   Show(*node_));
   }
@@ -85,6 +85,10 @@ std::vector<Value> Value::Items(std::string_view expected) const {
   return items;
 }
 
+std::vector<Value> Value::OneOrMore() const {
+  return node_->kind == Node::Kind::kList ? Items("") : std::vector{*this};
+}
+
 Section::Section(const Value& value) : key_(value.place().key) {
   if (value.node().kind != Node::Kind::kNull) AddMissingEntries(value);
 }
@@ -104,8 +108,8 @@ void Section::AddMissingEntries(const Value& map) {
       throw Problem(entry.place(), "duplicate key {}, first given on line {}; keep one of them",
                     Quote(key.text), first->second);
     }
-    if (key.text == "<<") {
-      merged = entry.node().kind == Node::Kind::kList ? entry.Items("") : std::vector{entry};
+    if (key.text == "<<" && !key.literal) {
+      merged = entry.OneOrMore();
     } else if (index_.emplace(key.text, entries_.size()).second) {
       entries_.push_back(entry);
     }
@@ -147,11 +151,6 @@ void Section::Read(const NumberRule& rule, double& target) const {
 
 void Section::Read(const NumberRule& rule, uint32_t& target) const {
   if (const auto value = Find(rule.key)) target = static_cast<uint32_t>(value->Number(rule));
-}
-
-uint64_t Section::ToBytes(double gibibytes) {
-  // A positive size never rounds down to nothing.
-  return gibibytes > 0 ? std::max<uint64_t>(1, static_cast<uint64_t>(gibibytes * kGiB)) : 0;
 }
 
 }  // namespace kvtier::config

@@ -34,6 +34,8 @@ class Value {
   /// The value's index in `choices`.
   [[nodiscard]] size_t Choice(std::span<const std::string_view> choices) const;
   [[nodiscard]] std::vector<Value> Items(std::string_view expected) const;
+  /// A list's items, or else the value alone.
+  [[nodiscard]] std::vector<Value> OneOrMore() const;
 
   /// Says that the value is not what `expected` describes.
   [[nodiscard]] Problem Mismatch(std::string_view expected) const;
@@ -67,13 +69,21 @@ class Section {
   void ReadBytes(const NumberRule& rule, Target& target) const {
     if (const auto value = Find(rule.key)) target = ToBytes(value->Number(rule));
   }
+  /// Takes a list of whole numbers, or one.
+  template <typename Integer>
+  void ReadList(const NumberRule& rule, std::vector<Integer>& target) const {
+    const std::optional<Value> value = Find(rule.key);
+    if (!value) return;
+    target.clear();
+    for (const Value& item : value->OneOrMore())
+      target.push_back(static_cast<Integer>(item.Number(rule)));
+  }
   template <typename Enum>
   void Read(std::string_view key, std::span<const std::string_view> names, Enum& target) const {
     if (const auto value = Find(key)) target = static_cast<Enum>(value->Choice(names));
   }
 
  private:
-  static uint64_t ToBytes(double gibibytes);
   void AddMissingEntries(const Value& map);
 
   std::string key_;

@@ -1,5 +1,6 @@
 #include "config/yaml_tree.h"
 
+#include <yaml-cpp/binary.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
@@ -27,6 +28,17 @@ void CheckTag(const YAML::Mark& mark, std::string_view tag) {
   }
 }
 
+std::string DecodeBinary(const YAML::Mark& mark, std::string base64) {
+  std::erase_if(base64, [](char letter) { return letter == ' ' || letter == '\n'; });
+  // yaml-cpp looks each byte up in a table by its signed value, and overlooks a short tail.
+  if (std::ranges::all_of(base64, [](unsigned char byte) { return byte < 0x80; })) {
+    const std::vector<unsigned char> bytes = YAML::DecodeBase64(base64);
+    if (YAML::EncodeBase64(bytes.data(), bytes.size()) == base64)
+      return {bytes.begin(), bytes.end()};
+  }
+  throw Problem(At(mark), "the !!binary value {} is not base64", Quote(base64));
+}
+
 /// Builds the tree from the parser's events, and stops the parser at the first limit passed.
 class TreeBuilder final : public YAML::EventHandler {
  public:
@@ -47,7 +59,9 @@ class TreeBuilder final : public YAML::EventHandler {
   void OnScalar(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,
                 const std::string& value) override {
     CheckTag(mark, tag);
-    Open(Node::Kind::kScalar, mark, anchor, value);
+    const bool literal = tag == "tag:yaml.org,2002:binary";
+    Open(Node::Kind::kScalar, mark, anchor, literal ? DecodeBinary(mark, value) : value);
+    open_.back().node->literal = literal;
     Close();
   }
   void OnSequenceStart(const YAML::Mark& mark, const std::string& tag, YAML::anchor_t anchor,

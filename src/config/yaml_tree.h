@@ -22,6 +22,7 @@ struct Node {
   /// A list's items, or a map's keys and values in turn, repeats included.
   std::vector<std::shared_ptr<const Node>> children{};
   bool aliased = false;  ///< An alias refers to it.
+  bool literal = false;  ///< It was given as !!binary, so `text` means exactly its bytes.
 };
 
 /// Throws a Problem if a config of `size_bytes` is past the limit.

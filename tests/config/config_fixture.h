@@ -1,15 +1,18 @@
 #pragma once
 
+#include <fmt/core.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <initializer_list>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "kvtier/config.h"
 
@@ -61,6 +64,17 @@ class ConfigFixture : public testing::Test {
     if (result) return "(accepted)";
     EXPECT_EQ(result.error().code, ErrorCode::kConfig);
     return result.error().message;
+  }
+
+  /// Each case is a file's text and part of the error that it must give, at `line`.
+  void ExpectRefused(int line,
+                     std::initializer_list<std::pair<std::string, std::string>> cases) const {
+    for (const auto& [text, message] : cases) {
+        EXPECT_THAT(Refusal(Load(text)),
+                    testing::AllOf(testing::StartsWith(fmt::format("kvtier.yaml:{}: ", line)),
+                                   testing::HasSubstr(message)))
+            << text.substr(0, 500);
+      }
   }
 
   std::filesystem::path dir_;

@@ -46,10 +46,8 @@ TEST_F(ConfigDocs, EveryYamlExampleLoads) {
 
 TEST_F(ConfigDocs, TheManualNamesEveryKey) {
   const std::string manual = ReadFile(KVTIER_SOURCE_DIR "/docs/configuration.md").value();
-  for (const Level level : {kStorage, kAnyTier, kTimeouts, kBackpressure, kBreaker}) {
-    for (const std::string_view key : KeysOf(level)) {
-      EXPECT_THAT(manual, testing::ContainsRegex("[`.]" + std::string(key) + "[`.]"));
-    }
+  for (const std::string_view key : KeysOf(kAnyLevel)) {
+    EXPECT_THAT(manual, testing::ContainsRegex("[`.]" + std::string(key) + "[`.]"));
   }
 }
 

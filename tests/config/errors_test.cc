@@ -2,9 +2,7 @@
 #include <sys/stat.h>
 
 #include <filesystem>
-#include <initializer_list>
 #include <string>
-#include <utility>
 
 #include "config/config_fixture.h"
 #include "config/yaml_tree.h"
@@ -16,17 +14,7 @@ using testing::AllOf;
 using testing::HasSubstr;
 using testing::StartsWith;
 
-class ConfigErrors : public ConfigFixture {
- protected:
-  /// Each case is a file's text and part of the error that it must give, at `line`.
-  void ExpectRefused(int line, std::initializer_list<std::pair<std::string, std::string>> cases) {
-    for (const auto& [text, message] : cases) {
-      EXPECT_THAT(Refusal(Load(text)),
-                  AllOf(StartsWith(fmt::format("kvtier.yaml:{}: ", line)), HasSubstr(message)))
-          << text.substr(0, 500);
-    }
-  }
-};
+using ConfigErrors = ConfigFixture;
 
 TEST_F(ConfigErrors, AFileGetsItsLineAndTextGetsTheKeyPath) {
   const std::string text =
@@ -60,13 +48,14 @@ TEST_F(ConfigErrors, ADirectoryIsOneDirectoryThroughASymlink) {
 }
 
 TEST_F(ConfigErrors, UnknownAndMisplacedKeysGetAHint) {
-  ExpectRefused(1, {{"Storage: {}", "did you mean \"storage\"?"},
-                    {"storge: &unused {}", "did you mean \"storage\"?"},
-                    {"tiers: []", "it belongs directly under storage"},
-                    {"storage: {call_s: 1}", "it belongs under storage.timeouts"},
-                    {"storage: {timeouts: {zzz: 1}}", "the choices are call_s, per_gb_s, flush_s"},
-                    {"storage: {fallback_local: {name: a}}", "not apply to storage.fallback_local"},
-                    {"storage: {\"\\0\xff\": 1}", "unknown key \"\\x00\uFFFD\""}});
+  ExpectRefused(1,
+                {{"Storage: {}", "did you mean \"storage\"?"},
+                 {"storge: &unused {}", "did you mean \"storage\"?"},
+                 {"tiers: []", "it belongs directly under storage"},
+                 {"storage: {call_s: 1}", "it belongs under storage.timeouts"},
+                 {"storage: {timeouts: {zzz: 1}}", "the choices are call_s, per_gb_s, flush_s"},
+                 {"storage: {fallback_local: {scope: a}}", "not apply to storage.fallback_local"},
+                 {"storage: {\"\\0\xff\": 1}", "unknown key \"\\x00\uFFFD\""}});
   ExpectRefused(3, {{WithMemory("capacity: 1"), "did you mean \"capacity_gb\"?"},
                     {WithMemory("path: /a"), "it belongs in a filesystem or nvme tier"},
                     {WithDisk("path: /a, prefault: true"), "it belongs in a memory tier"},
@@ -75,8 +64,7 @@ TEST_F(ConfigErrors, UnknownAndMisplacedKeysGetAHint) {
 
 TEST_F(ConfigErrors, WhatThisReleaseLacksIsNotCalledATypo) {
   ExpectRefused(1, {{"cluster: {}", "this release does not have \"cluster\""},
-                    {"telemetry: {}", "this release does not have \"telemetry\""},
-                    {"storage: {shared_lookup: true}", "does not have \"shared_lookup\""}});
+                    {"telemetry: {}", "this release does not have \"telemetry\""}});
   ExpectRefused(3,
                 {{WithTier("name: a, bucket: b, type: s3"), "does not have the tier type \"s3\""},
                  {WithTier("name: a, type: nfs"), "does not have the tier type \"nfs\""},
@@ -138,6 +126,9 @@ TEST_F(ConfigErrors, PathsThatWouldNotMeanWhatTheySayAreRefused) {
                     {WithDisk("path: ~no-such-user/kv"), "no home directory is known"},
                     {WithDisk("path: /scratch/$USER"), "variables are not expanded"},
                     {WithDisk("path: !env KV_DIR"), "tag \"!env\" is not supported"},
+                    {WithDisk("path: !!binary L2t"), "is not base64"},
+                    {WithDisk("path: !!binary L2é"), "is not base64"},
+                    {WithDisk("path: !!binary L2EA"), "holds a NUL"},
                     {WithDisk("path: 's3://bucket'"), "not a URL"},
                     {WithDisk("path: " + std::string(5000, 'a')), "longer than 4095 bytes"}});
 }
@@ -146,6 +137,22 @@ TEST_F(ConfigErrors, AStackThatCannotWorkIsRefused) {
   ExpectRefused(4, {{WithMemory("") + "  durability: strict", "no persistent tier is enabled"}});
   ExpectRefused(2, {{WithTier("name: a, type: memory") + "  fallback_local: {enabled: false}",
                      "no tier is enabled"}});
+}
+
+TEST_F(ConfigErrors, AnHbmTierIsOneSizedAndFirst) {
+  const std::string hbm = "name: gpu, type: hbm, enabled: true, capacity_gb: 1, ";
+  ExpectRefused(3, {{WithTier("name: gpu, type: hbm"), "hbm tier \"gpu\" needs a capacity_gb"},
+                    {WithTier("name: gpu, type: hbm, capacity_gb: unlimited"), "a number of GiB"},
+                    {WithTier(hbm + "devices: []"), "lists 0 devices"},
+                    {WithTier(hbm + "devices: [1, 1]"), "device 1 is named twice"},
+                    {WithTier(hbm + "devices: ['cuda:0']"), "devices[0] is \"cuda:0\""},
+                    {WithTier(hbm + "device: 0"), "did you mean \"devices\"?"},
+                    {WithTier(hbm + "prefault: true"), "it belongs in a memory tier"},
+                    {WithMemory("devices: 0"), "it belongs in an hbm tier"}});
+  ExpectRefused(4, {{WithMemory("") + "    - {" + hbm + "}", "move it above \"dram\""},
+                    {WithTier(hbm) + "    - {name: b, type: hbm, enabled: true, capacity_gb: 1}",
+                     "are both hbm"},
+                    {WithTier(hbm) + "  durability: strict", "no persistent tier is enabled"}});
 }
 
 TEST_F(ConfigErrors, BrokenYamlNamesItsCause) {

@@ -41,6 +41,8 @@ constexpr std::string_view kEveryKey = R"(storage:
   recovery_wait_s: 0
   timeouts: {call_s: 2, per_gb_s: 8, flush_s: 60}
   backpressure: {circuit_breaker: {error_rate: 0.5, open_s: 5}}
+  shared_lookup: true
+  shared_evict_grace_s: 2.5
 )";
 
 TEST_F(ConfigReader, EveryKeyReachesItsField) {
@@ -71,7 +73,9 @@ TEST_F(ConfigReader, EveryKeyReachesItsField) {
                         .copy_threads = 3,
                         .recovery_wait_s = 0,
                         .timeouts = {.call_s = 2, .per_gb_s = 8, .flush_s = 60},
-                        .circuit_breaker = {.error_rate = 0.5, .open_s = 5}};
+                        .circuit_breaker = {.error_rate = 0.5, .open_s = 5},
+                        .shared_lookup = true,
+                        .shared_evict_grace_s = 2.5};
   EXPECT_EQ(Accepted(Load(kEveryKey)), expected);
   EXPECT_EQ(Accepted(ParseConfig(kEveryKey)), expected);
 }
@@ -82,6 +86,18 @@ TEST_F(ConfigReader, TierTypesReadBackFromTheirNames) {
     EXPECT_EQ(Accepted(Load(WithTier(keys))).tiers.at(0).type, type);
   }
   EXPECT_EQ(TierTypeName(TierType::kMemory), "memory");
+}
+
+TEST_F(ConfigReader, AnHbmTierTakesOneDeviceOrAList) {
+  const auto devices = [this](const std::string& keys) {
+    const std::string below_a_disabled_tier =
+        WithTier("name: off, type: memory") +
+        "    - {name: gpu, type: hbm, enabled: true, capacity_gb: 1, " + keys + "}";
+    return Accepted(Load(below_a_disabled_tier)).tiers.at(1).devices;
+  };
+  EXPECT_THAT(devices(""), ElementsAre(0));
+  EXPECT_THAT(devices("devices: 3"), ElementsAre(3));
+  EXPECT_THAT(devices("devices: [2, 0]"), ElementsAre(2, 0));
 }
 
 TEST_F(ConfigReader, NoConfigIsMemoryOverTheCacheFolder) {

@@ -45,6 +45,12 @@ TEST_F(ConfigRules, EachBadFieldIsNamedByItsKeyPath) {
       {"fallback_local.type", [](Config& c) { c.fallback_local = c.tiers[0]; }},
       {"write_behind_gb", [](Config& c) { c.write_behind_bytes = 0; }},
       {"copy_threads", [](Config& c) { c.copy_threads = 1000; }},
+      {"shared_evict_grace_s", [](Config& c) { c.shared_evict_grace_s = -1; }},
+      {"tiers[0].devices",
+       [](Config& c) {
+         c.tiers[0].type = TierType::kHbm;
+         c.tiers[0].devices = {-1};
+       }},
       {"recovery_wait_s", [](Config& c) { c.recovery_wait_s = -1; }},
       {"timeouts.call_s", [](Config& c) { c.timeouts.call_s = 0; }},
       {"timeouts.per_gb_s", [](Config& c) { c.timeouts.per_gb_s = NAN; }},
@@ -67,6 +73,16 @@ TEST_F(ConfigRules, ATierHasAtMost64Paths) {
   EXPECT_TRUE(ValidateConfig(config));
   paths.emplace_back("one-more");
   EXPECT_THAT(Refusal(ValidateConfig(config)), HasSubstr("has 65 paths, but the limit is 64"));
+}
+
+TEST_F(ConfigRules, AConfigHasAtMost64Tiers) {
+  Config config;
+  while (config.tiers.size() < 65) {
+    config.tiers.push_back({.name = std::to_string(config.tiers.size()), .capacity_bytes = 1});
+  }
+  EXPECT_THAT(Refusal(ValidateConfig(config)), HasSubstr("65 tiers, but the limit is 64"));
+  config.tiers.pop_back();
+  EXPECT_TRUE(ValidateConfig(config));
 }
 
 TEST_F(ConfigRules, StrictDurabilityCountsTheFallbackOnlyWhereItWouldBeUsed) {

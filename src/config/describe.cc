@@ -1,0 +1,170 @@
+#include <algorithm>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "config/rules.h"
+#include "config/schema.h"
+#include "config/settings.h"
+#include "config/source.h"
+
+// Each struct is taken apart by a structured binding, so a new field does not compile until it is
+// described here.
+
+namespace kvtier::config {
+namespace {
+
+namespace fs = std::filesystem;
+using Kind = Setting::Kind;
+
+template <typename T>
+Setting Word(std::string_view key, const T& value) {
+  return {std::string(key), Kind::kWord, fmt::format("{}", value)};
+}
+
+Setting Size(std::string_view key, uint64_t bytes) { return Word(key, InGibibytes(bytes)); }
+
+Setting Text(std::string_view key, std::string text) {
+  return {std::string(key), Kind::kText, std::move(text)};
+}
+
+Setting Group(std::string_view key, Kind kind, std::vector<Setting> children = {}) {
+  return {std::string(key), kind, {}, std::move(children)};
+}
+
+template <typename Integer>
+Setting Numbers(std::string_view key, const std::vector<Integer>& numbers) {
+  Setting list = Group(key, Kind::kList);
+  for (const Integer number : numbers) list.children.push_back(Word("", number));
+  return list;
+}
+
+Setting SharedIf(bool shared, Setting setting) {
+  setting.shared = shared;
+  return setting;
+}
+
+Setting Unshared(Setting setting) { return SharedIf(false, std::move(setting)); }
+
+/// Never shared, since containers mount one directory at different places.
+Setting Path(std::string_view key, const fs::path& path) {
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  Setting setting = Unshared(Text(key, error ? path : absolute));
+  // Past a symbolic link, dropping ".." would name another place.
+  if (Normalize(setting.text).native() != setting.text) setting.kind = Kind::kLiteral;
+  return setting;
+}
+
+void AddPathIfSet(std::string_view key, const fs::path& path, std::vector<Setting>& keys) {
+  if (!path.empty()) keys.push_back(Path(key, path));
+}
+
+std::vector<Setting> TierKeys(const TierConfig& tier) {
+  const auto& [name, type, enabled, capacity_bytes, high_watermark, low_watermark, huge_pages,
+               prefault, numa_node, devices, paths, min_free_bytes, direct_io, page_cache,
+               io_engine, queue_depth] = tier;
+  std::vector<Setting> keys = {
+      Unshared(Text("name", name)),
+      Word("type", TierTypeName(type)),
+      Unshared(Word("enabled", enabled)),
+      capacity_bytes ? Size(kCapacityGb.key, *capacity_bytes) : Word(kCapacityGb.key, kUnlimited),
+      Word(kHighWatermark.key, high_watermark),
+      Word(kLowWatermark.key, low_watermark)};
+  if (IsDisk(type)) {
+    Setting directories = Unshared(Group("paths", Kind::kList));
+    for (const fs::path& path : paths) directories.children.push_back(Path("", path));
+    keys.insert(keys.end(), {directories, Size(kMinFreeGb.key, min_free_bytes),
+                             Word("direct_io", direct_io), Word("page_cache", page_cache),
+                             Word("io_engine", kIoEngines.at(static_cast<size_t>(io_engine))),
+                             Word(kQueueDepth.key, queue_depth)});
+  } else if (type == TierType::kHbm) {
+    keys.push_back(Numbers(kDevices.key, devices));
+  } else {
+    keys.insert(keys.end(), {Word("huge_pages", huge_pages), Word("prefault", prefault)});
+    if (numa_node) keys.push_back(Word(kNumaNode.key, *numa_node));
+  }
+  return keys;
+}
+
+Setting DescribeTiers(const std::vector<TierConfig>& tiers) {
+  Setting list = Group("tiers", Kind::kList);
+  for (const TierConfig& tier : tiers) {
+    list.children.push_back(
+        SharedIf(tier.enabled, Group(tier.name, Kind::kSection, TierKeys(tier))));
+  }
+  return list;
+}
+
+Setting DescribeFallback(const std::optional<TierConfig>& fallback) {
+  const bool enabled = fallback && fallback->enabled;
+  std::vector<Setting> keys = enabled ? TierKeys(*fallback) : std::vector{Word("enabled", false)};
+  // No list of names shows whether this one is on.
+  std::ranges::find(keys, "enabled", &Setting::key)->shared = true;
+  return Group("fallback_local", Kind::kSection, std::move(keys));
+}
+
+Setting DescribeTimeouts(const Timeouts& timeouts) {
+  const auto& [call_s, per_gb_s, flush_s] = timeouts;
+  return Group("timeouts", Kind::kSection,
+               {Word(kCallS.key, call_s), Word(kPerGbS.key, per_gb_s), Word(kFlushS.key, flush_s)});
+}
+
+Setting DescribeBreaker(const BreakerConfig& breaker) {
+  const auto& [error_rate, open_s] = breaker;
+  return Group("circuit_breaker", Kind::kSection,
+               {Word(kErrorRate.key, error_rate), Word(kOpenS.key, open_s)});
+}
+
+Setting DescribeTenant(const TenantConfig& tenant, const std::vector<const TierConfig*>& in_use) {
+  const auto& [name, quota_bytes, borrow, uids, token_file] = tenant;
+  Setting quotas = Group(kQuotaGb.key, Kind::kTable);
+  for (const auto& [tier, bytes] : quota_bytes) {
+    const bool applies = std::ranges::count(in_use, tier, &TierConfig::name) > 0;
+    quotas.children.push_back(SharedIf(applies, Size(tier, bytes)));
+  }
+  std::vector<Setting> keys = {Unshared(Text("name", name)), quotas, Word("borrow", borrow),
+                               Numbers(kUids.key, uids)};
+  AddPathIfSet("token_file", token_file, keys);
+  return Group(name, Kind::kSection, std::move(keys));
+}
+
+Setting DescribeHost(const HostConfig& host, const std::vector<const TierConfig*>& in_use) {
+  const auto& [socket, attach_only, auto_start, executable, idle_exit_s, tenant, token_file,
+               tenants, tenant_socket] = host;
+  std::vector<Setting> keys = {Word("attach_only", attach_only), Word("auto_start", auto_start),
+                               executable.has_parent_path() ? Path("executable", executable)
+                                                            : Text("executable", executable)};
+  AddPathIfSet("socket", socket, keys);
+  if (idle_exit_s) keys.push_back(Word(kIdleExitS.key, *idle_exit_s));
+  if (!tenant.empty()) keys.push_back(Text("tenant", tenant));
+  AddPathIfSet("token_file", token_file, keys);
+  AddPathIfSet("tenant_socket", tenant_socket, keys);
+  for (Setting& key : keys) key.shared = false;
+
+  Setting list = Group("tenants", Kind::kList);
+  for (const TenantConfig& each : tenants) list.children.push_back(DescribeTenant(each, in_use));
+  keys.push_back(std::move(list));
+  return Group("host", Kind::kSection, std::move(keys));
+}
+
+}  // namespace
+
+Setting Describe(const Config& config) {
+  const auto& [tiers, fallback_local, durability, promote_on_read, write_behind_bytes, copy_threads,
+               recovery_wait_s, timeouts, circuit_breaker, shared_lookup, shared_evict_grace_s,
+               host] = config;
+  const Setting storage = Group(
+      "storage", Kind::kSection,
+      {DescribeTiers(tiers), SharedIf(UsesDisk(config), DescribeFallback(fallback_local)),
+       Word("durability", kDurabilities.at(static_cast<size_t>(durability))),
+       Word("promote_on_read", promote_on_read), Size(kWriteBehindGb.key, write_behind_bytes),
+       Unshared(Word(kCopyThreads.key, copy_threads)),
+       Unshared(Word(kRecoveryWaitS.key, recovery_wait_s)), Unshared(DescribeTimeouts(timeouts)),
+       Group("backpressure", Kind::kSection, {DescribeBreaker(circuit_breaker)}),
+       Word("shared_lookup", shared_lookup), Word(kEvictGraceS.key, shared_evict_grace_s)});
+  return Group("", Kind::kSection, {storage, DescribeHost(host, TiersInUse(config))});
+}
+
+}  // namespace kvtier::config
