@@ -16,7 +16,7 @@ from kvtier._native import (
     __version__,
 )
 from kvtier._open import open
-from kvtier._stats import Stats, TierStats
+from kvtier._stats import Stats, TenantStats, TenantTierStats, TierStats
 
 __all__ = [
     "MAX_BLOCK_BYTES",
@@ -31,6 +31,8 @@ __all__ = [
     "Status",
     "Store",
     "StoreError",
+    "TenantStats",
+    "TenantTierStats",
     "TierStats",
     "View",
     "__version__",

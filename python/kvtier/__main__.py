@@ -4,10 +4,9 @@ import itertools
 import os
 import signal
 import sys
-from pathlib import Path
 from typing import NoReturn
 
-from kvtier import _native
+from kvtier._config import PROGRAM
 
 
 def main() -> int:
@@ -22,9 +21,7 @@ def main() -> int:
 def _run_program(args: list[str]) -> NoReturn:
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    # In an editable install, built files are beside the native module and not beside this one.
-    program = Path(_native.__file__).parent / "bin" / "kvtier"
-    os.execv(program, ["kvtier", *args])
+    os.execv(PROGRAM, ["kvtier", *args])
 
 
 def _benchmarks_python(args: list[str]) -> bool:

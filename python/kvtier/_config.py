@@ -4,25 +4,30 @@ import json
 import numbers
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeAlias
 
 from kvtier import _native
 
 ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
+# In an editable install, built files are beside the native module and not beside this one.
+PROGRAM = Path(_native.__file__).parent / "bin" / "kvtier"
+
 
 def read_config(config: ConfigLike) -> _native.Config:
+    program = os.fsencode(PROGRAM)
     if config is None:
-        return _native.Config.default()
+        return _native.Config.default(program)
     if isinstance(config, str | os.PathLike):
-        return _native.Config.load(os.fsencode(config))
+        return _native.Config.load(os.fsencode(config), program)
     if not isinstance(config, Mapping):
         raise TypeError(f"config must be a path, a mapping or None, not {type(config).__name__}")
     try:
         text = json.dumps(config, default=_to_json, ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise _native.ConfigError(f"config: {error}") from None
-    return _native.Config.parse(text)
+    return _native.Config.parse(text, program)
 
 
 def _to_json(value: object) -> object:

@@ -30,9 +30,37 @@ class TierStats(TypedDict):
     device_writes: int
 
 
-class Stats(TypedDict):
-    """Counts of blocks, over all stores of this process that share the same tiers."""
+class TenantTierStats(TypedDict):
+    """One tenant's part of one tier."""
 
+    name: str
+    quota_bytes: int
+    used_bytes: int
+    blocks: int
+    evictions: int
+
+
+class TenantStats(TypedDict):
+    """One tenant's figures. The default tenant's name is empty."""
+
+    name: str
+    lookup_keys: int
+    lookup_hits: int
+    hits: int
+    misses: int
+    puts: int
+    rejected: int
+    tiers: list[TenantTierStats]
+
+
+class Stats(TypedDict):
+    """Counts of blocks, over all stores that share the pool, since its owner opened it."""
+
+    role: str
+    notice: str
+    owner_pid: int
+    epoch: int
+    clients: int
     lookup_keys: int
     lookup_hits: int
     hits: int
@@ -48,3 +76,4 @@ class Stats(TypedDict):
     lost_writes: int
     write_behind_bytes: int
     tiers: list[TierStats]
+    tenants: list[TenantStats]

@@ -18,6 +18,8 @@ namespace {
 
 std::string ToString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
+ConfigDefaults DefaultsWith(const nb::bytes& program) { return {.executable = ToString(program)}; }
+
 Namespace FromFields(const nb::dict& fields) {
   std::map<std::string, std::string> map;
   for (const auto [name, value] : fields) {
@@ -29,14 +31,24 @@ Namespace FromFields(const nb::dict& fields) {
 /// What kvtier.open() is made of. None of it is public.
 void BindOpening(nb::module_& module) {
   nb::class_<Config>(module, "Config", nb::is_final())
-      .def_static("default", [] { return CallCore([] { return LoadConfig(); }); })
+      .def_static(
+          "default",
+          [](const nb::bytes& program) {
+            return CallCore([defaults = DefaultsWith(program)] { return LoadConfig(defaults); });
+          })
       .def_static("load",
-                  [](const nb::bytes& path) {
-                    return CallCore([file = ToString(path)] { return LoadConfig(file); });
+                  [](const nb::bytes& path, const nb::bytes& program) {
+                    return CallCore([file = ToString(path), defaults = DefaultsWith(program)] {
+                      return LoadConfig(file, defaults);
+                    });
                   })
-      .def_static("parse", [](const nb::bytes& json) {
-        return CallCore([text = ToString(json)] { return ParseConfig(text); });
-      });
+      .def_static("parse",
+                  [](const nb::bytes& json, const nb::bytes& program) {
+                    return CallCore([text = ToString(json), defaults = DefaultsWith(program)] {
+                      return ParseConfig(text, defaults);
+                    });
+                  })
+      .def("__str__", [](const Config& config) { return Text(FormatConfig(config)); });
   nb::class_<Namespace>(module, "Namespace", nb::is_final())
       .def_static("from_name", [](const nb::bytes& name) { return Namespace(ToString(name)); })
       .def_static("from_fields", &FromFields);

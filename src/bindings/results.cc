@@ -74,6 +74,29 @@ nb::dict TierDict(const TierStats& tier) {
   return dict;
 }
 
+nb::dict TenantTierDict(const TenantTierStats& tier) {
+  nb::dict dict;
+  dict["name"] = Text(tier.name);
+  dict["quota_bytes"] = tier.quota_bytes;
+  dict["used_bytes"] = tier.used_bytes;
+  dict["blocks"] = tier.blocks;
+  dict["evictions"] = tier.evictions;
+  return dict;
+}
+
+nb::dict TenantDict(const TenantStats& tenant) {
+  nb::dict dict;
+  dict["name"] = Text(tenant.name);
+  dict["lookup_keys"] = tenant.lookup_keys;
+  dict["lookup_hits"] = tenant.lookup_hits;
+  dict["hits"] = tenant.hits;
+  dict["misses"] = tenant.misses;
+  dict["puts"] = tenant.puts;
+  dict["rejected"] = tenant.rejected;
+  dict["tiers"] = MakeList(tenant.tiers, TenantTierDict);
+  return dict;
+}
+
 }  // namespace
 
 void BindResults(nb::module_& module) {
@@ -93,6 +116,11 @@ nb::list IntegerList(std::span<const uint64_t> values) {
 
 nb::dict StatsDict(const Stats& stats) {
   nb::dict dict;
+  dict["role"] = Text(stats.role);
+  dict["notice"] = Text(stats.notice);
+  dict["owner_pid"] = stats.owner_pid;
+  dict["epoch"] = stats.epoch;
+  dict["clients"] = stats.clients;
   dict["lookup_keys"] = stats.lookup_keys;
   dict["lookup_hits"] = stats.lookup_hits;
   dict["hits"] = stats.hits;
@@ -108,6 +136,7 @@ nb::dict StatsDict(const Stats& stats) {
   dict["lost_writes"] = stats.lost_writes;
   dict["write_behind_bytes"] = stats.write_behind_bytes;
   dict["tiers"] = MakeList(stats.tiers, TierDict);
+  dict["tenants"] = MakeList(stats.tenants, TenantDict);
   return dict;
 }
 

@@ -1,0 +1,34 @@
+import json
+import re
+import subprocess
+
+import pytest
+from support import config, memory_tier
+
+import kvtier
+from kvtier._config import read_config
+
+
+def executable(source):
+    return re.search(r'^  executable: "(.*)"$', str(read_config(source)), re.MULTILINE)[1]
+
+
+@pytest.mark.parametrize("form", ["default", "mapping", "file"])
+def test_auto_start_gets_the_bundled_program(tmp_path, form):
+    mapping = {"host": {"auto_start": True}}
+    file = tmp_path / "kv.json"
+    file.write_text(json.dumps(mapping))
+    program = executable({"default": None, "mapping": mapping, "file": file}[form])
+    version = subprocess.run([program, "--version"], env={}, capture_output=True, text=True)
+    assert program.startswith("/")
+    assert kvtier.__version__ in version.stdout
+
+
+def test_a_given_executable_is_kept_even_if_it_is_the_librarys_default():
+    assert executable({"host": {"executable": "kvtier"}}) == "kvtier"
+
+
+def test_a_bad_host_section_names_its_key():
+    tenants = [{"name": "a", "quota_gb": {"darm": 1}}]
+    with pytest.raises(kvtier.ConfigError, match=r'^host.tenants\[0\].quota_gb.darm: .*"dram"'):
+        kvtier.open(config(memory_tier()) | {"host": {"tenants": tenants}})
