@@ -125,6 +125,7 @@ void CheckIdentity(const HostConfig& host) {
   const Place place = At("host", "tenant");
   CheckName(host.tenant, "tenant", place);
   std::vector<std::string_view> names;
+  names.reserve(host.tenants.size());
   for (const TenantConfig& tenant : host.tenants) names.emplace_back(tenant.name);
   if (host.IsPureClient() || std::ranges::count(names, host.tenant) > 0) return;
   throw Problem(place, "tenant {} is not in host.tenants ({})", Quote(host.tenant),

@@ -6,6 +6,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <charconv>
 #include <map>
 #include <sstream>
 #include <utility>
@@ -18,6 +19,7 @@ namespace {
 constexpr size_t kMaxDepth = 32;
 constexpr size_t kMaxExpandedBytes = size_t{1} << 20;
 constexpr size_t kBytesPerValue = 16;  // Charged on top of a value's text.
+constexpr size_t kEscapeBytes = 6;
 
 Place At(const YAML::Mark& mark) { return {.line = mark.line + 1}; }
 
@@ -145,6 +147,25 @@ class TreeBuilder final : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
+/// The code of the "\uXXXX" at `at`, or 0 if there is none.
+uint32_t EscapeAt(std::string_view text, size_t at) {
+  const std::string_view escape = text.substr(std::min(at, text.size()), kEscapeBytes);
+  uint32_t code = 0;
+  if (escape.starts_with("\\u"))
+    std::from_chars(escape.data() + 2, escape.data() + escape.size(), code, 16);
+  return code;
+}
+
+/// JSON writers escape a character past U+FFFF as two UTF-16 halves, which yaml-cpp refuses.
+void JoinSurrogatePairs(std::string& json) {
+  for (size_t i = json.find('\\'); i != std::string::npos; i = json.find('\\', i + 2)) {
+    const uint32_t high = EscapeAt(json, i) - 0xd800;
+    const uint32_t low = EscapeAt(json, i + kEscapeBytes) - 0xdc00;
+    if (high >= 0x400 || low >= 0x400) continue;
+    json.replace(i, 2 * kEscapeBytes, fmt::format("\\U{:08x}", 0x10000 + (high << 10) + low));
+  }
+}
+
 /// Deals with two bytes that yaml-cpp misreads in silence. It takes a NUL for an escape, and it
 /// does not end a line at a lone CR, so that a comment would hide all that follows.
 std::string PrepareForParser(std::string text) {
@@ -156,6 +177,7 @@ std::string PrepareForParser(std::string text) {
     if (text[i] == '\r' && text[i + 1] != '\n') text[i] = '\n';
     if (text[i] == '\n') ++line;
   }
+  if (text.starts_with('{')) JoinSurrogatePairs(text);
   return text;
 }
 
@@ -174,6 +196,10 @@ std::string Explain(const YAML::Exception& error, std::string_view text) {
   if (error.msg == YAML::ErrorMsg::UNKNOWN_TOKEN) {
     return fmt::format("nothing can start with the character at column {}; quote or remove it",
                        error.mark.column + 1);
+  }
+  if (const size_t space = text.find(":\u00a0"); space != std::string_view::npos) {
+    return fmt::format("a no-break space follows the colon on line {}; type a plain one",
+                       1 + std::ranges::count(text.substr(0, space), '\n'));
   }
   // The message may hold raw bytes of the input.
   return Quote(error.msg) + "; check the indentation, colons and quotes here and on the line above";

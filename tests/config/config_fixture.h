@@ -70,11 +70,11 @@ class ConfigFixture : public testing::Test {
   void ExpectRefused(int line,
                      std::initializer_list<std::pair<std::string, std::string>> cases) const {
     for (const auto& [text, message] : cases) {
-        EXPECT_THAT(Refusal(Load(text)),
-                    testing::AllOf(testing::StartsWith(fmt::format("kvtier.yaml:{}: ", line)),
-                                   testing::HasSubstr(message)))
-            << text.substr(0, 500);
-      }
+      EXPECT_THAT(Refusal(Load(text)),
+                  testing::AllOf(testing::StartsWith(fmt::format("kvtier.yaml:{}: ", line)),
+                                 testing::HasSubstr(message)))
+          << text.substr(0, 500);
+    }
   }
 
   std::filesystem::path dir_;

@@ -161,10 +161,12 @@ TEST_F(ConfigErrors, BrokenYamlNamesItsCause) {
                     {"storage: *none", "anchor is not defined"}});
   ExpectRefused(2, {{"storage:\n\tdurability: strict\n", "a tab indents this line"},
                     {"storage:\n  tiers: [{name: a}", "\"]\" is missing"}});
-  ExpectRefused(3, {{"storage: {}\n---\nstorage: {}\n", "a second YAML document"},
-                    {"storage:\n  tiers:\n  \t- name: a\n", "a tab indents this line"},
-                    {"storage:\n  fallback_local:\n    path: \"/kv\n  durability: strict\n",
-                     "is a closing quote missing?"}});
+  ExpectRefused(
+      3, {{"host:\n  tenant:\u00a0a\n  socket: /s\n", "no-break space follows the colon on line 2"},
+          {"storage: {}\n---\nstorage: {}\n", "a second YAML document"},
+          {"storage:\n  tiers:\n  \t- name: a\n", "a tab indents this line"},
+          {"storage:\n  fallback_local:\n    path: \"/kv\n  durability: strict\n",
+           "is a closing quote missing?"}});
   EXPECT_THAT(Refusal(ParseConfig("a: 1\nb: }")), StartsWith("line 2: invalid YAML"));
 }
 

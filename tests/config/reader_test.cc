@@ -255,5 +255,12 @@ TEST_F(ConfigReader, JsonReadsLikeYaml) {
   EXPECT_EQ(config.tiers.at(0).capacity_bytes, 10737);
 }
 
+TEST_F(ConfigReader, JsonMayEscapeAnyCharacter) {
+  const Config config =
+      Accepted(Load(R"({"host": {"socket": "/\u00e9\ud83d\uDE00\\ud83d\\ude00"}})"));
+  EXPECT_EQ(config.host.socket, R"(/é😀\ud83d\ude00)");
+  EXPECT_THAT(Refusal(Load(R"({"host": {"socket": "/\ud83d"}})")), HasSubstr("invalid unicode"));
+}
+
 }  // namespace
 }  // namespace kvtier::config

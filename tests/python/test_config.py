@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+from typing import get_origin
 
 import pytest
 from support import config, memory_tier
@@ -32,3 +33,8 @@ def test_a_bad_host_section_names_its_key():
     tenants = [{"name": "a", "quota_gb": {"darm": 1}}]
     with pytest.raises(kvtier.ConfigError, match=r'^host.tenants\[0\].quota_gb.darm: .*"dram"'):
         kvtier.open(config(memory_tier()) | {"host": {"tenants": tenants}})
+
+
+def test_stats_have_the_declared_types(store):
+    declared = {name: get_origin(t) or t for name, t in kvtier.Stats.__annotations__.items()}
+    assert {name: type(value) for name, value in store.stats().items()} == declared
