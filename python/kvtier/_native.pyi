@@ -10,9 +10,21 @@ from kvtier._stats import Stats
 class _Tensor(Protocol):
     def __dlpack__(self) -> Any: ...
 
+class _CudaArray(Protocol):
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]: ...
+
+class _CudaStream(Protocol):
+    def __cuda_stream__(self) -> tuple[int, int]: ...
+
+class _TorchStream(Protocol):
+    @property
+    def cuda_stream(self) -> int: ...
+
+_Stream: TypeAlias = SupportsIndex | _CudaStream | _TorchStream | None
 _Key: TypeAlias = str | bytes
 _Keys: TypeAlias = Iterable[_Key]
-_Piece: TypeAlias = Buffer | _Tensor
+_Piece: TypeAlias = Buffer | _Tensor | _CudaArray
 _Buffers: TypeAlias = Iterable[_Piece | Sequence[_Piece]] | Addresses
 _Integers: TypeAlias = _Piece | Sequence[SupportsIndex | _Integers]
 _Offsets: TypeAlias = Iterable[SupportsIndex | _Integers]
@@ -84,7 +96,9 @@ class Reservation:
 
 @final
 class Reader:
-    def get_ranges(self, buffers: _Buffers, offsets: _Offsets) -> list[Status]: ...
+    def get_ranges(
+        self, buffers: _Buffers, offsets: _Offsets, *, stream: _Stream = None
+    ) -> list[Status]: ...
 
 @final
 class Store:
@@ -92,9 +106,15 @@ class Store:
     def contains(self, keys: _Keys) -> list[bool]: ...
     def touch(self, keys: _Keys) -> int: ...
     def prefetch(self, keys: _Keys) -> int: ...
-    def get(self, keys: _Keys, buffers: _Buffers) -> list[Status]: ...
+    def get(self, keys: _Keys, buffers: _Buffers, *, stream: _Stream = None) -> list[Status]: ...
     def put(
-        self, keys: _Keys, buffers: _Buffers, *, parent: _Key | None = None, chain: bool = True
+        self,
+        keys: _Keys,
+        buffers: _Buffers,
+        *,
+        parent: _Key | None = None,
+        chain: bool = True,
+        stream: _Stream = None,
     ) -> list[Status]: ...
     def get_ranges(
         self,
@@ -103,6 +123,7 @@ class Store:
         offsets: _Offsets,
         *,
         write_ids: list[int] | None = None,
+        stream: _Stream = None,
     ) -> list[Status]: ...
     def reader(self, keys: _Keys) -> Reader: ...
     def view(self, keys: _Keys) -> list[View]: ...
@@ -117,7 +138,7 @@ class Store:
     def submit_lookup(self, keys: _Keys) -> int: ...
     def submit_contains(self, keys: _Keys) -> int: ...
     def submit_remove(self, keys: _Keys) -> int: ...
-    def submit_get(self, keys: _Keys, buffers: _Buffers) -> int: ...
+    def submit_get(self, keys: _Keys, buffers: _Buffers, *, stream: _Stream = None) -> int: ...
     def submit_get_ranges(
         self,
         keys: _Keys,
@@ -125,9 +146,16 @@ class Store:
         offsets: _Offsets,
         *,
         write_ids: _Integers | None = None,
+        stream: _Stream = None,
     ) -> int: ...
     def submit_put(
-        self, keys: _Keys, buffers: _Buffers, *, parent: _Key | None = None, chain: bool = True
+        self,
+        keys: _Keys,
+        buffers: _Buffers,
+        *,
+        parent: _Key | None = None,
+        chain: bool = True,
+        stream: _Stream = None,
     ) -> int: ...
     def poll(self, timeout: float = 0.0) -> list[Completion]: ...
     def wait(self, ticket: int) -> Completion: ...

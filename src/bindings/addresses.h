@@ -8,7 +8,7 @@
 
 namespace kvtier::python {
 
-/// kvtier.Addresses: a batch of host buffers given as numbers. Immutable, and owns no memory.
+/// kvtier.Addresses: a batch of buffers given as numbers. Immutable, and owns no memory.
 class Addresses {
  public:
   using Run = std::span<const std::byte>;

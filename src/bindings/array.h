@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "kvtier/buffers.h"
@@ -10,7 +11,7 @@ namespace kvtier::python {
 
 enum class ItemKind : uint8_t { kSigned, kUnsigned, kOther };
 
-/// The layout of memory that a Python object has exported, by either protocol. The shape and
+/// The layout of memory that a Python object has exported, by any protocol. The shape and
 /// strides belong to the exporter, so read them before any more Python code runs.
 struct Array {
   std::byte* data = nullptr;
@@ -21,6 +22,8 @@ struct Array {
   ItemKind item_kind = ItemKind::kOther;  ///< Integers count only in this machine's byte order.
   MemoryKind memory = MemoryKind::kHost;
   bool read_only = false;
+  std::optional<int32_t> gpu{};       ///< The ordinal, where the protocol tells it.
+  std::optional<uintptr_t> stream{};  ///< The CUDA stream whose work the array waits for, if any.
 
   [[nodiscard]] int64_t StrideBytes(size_t axis) const;
   /// Saturates, since a broadcast array can claim any size.

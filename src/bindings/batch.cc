@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bindings/integers.h"
+#include "bindings/streams.h"
 #include "kvtier/store.h"
 
 namespace kvtier::python {
@@ -59,7 +60,9 @@ class Batch::Placement {
   uint64_t next_ = 0;
 };
 
-Batch::Batch(nb::handle buffers, size_t keys, Access access, nb::handle offsets) : access_(access) {
+Batch::Batch(nb::handle buffers, size_t keys, Access access, nb::handle stream, nb::handle offsets)
+    : access_(access), stream_given_(!stream.is_none()) {
+  if (stream_given_) stream_ = ReadStream(stream, "stream");
   nb::object offset_rows;
   if (offsets.is_valid()) offset_rows = SnapshotPerKey(offsets, "offsets", keys);
   if (nb::isinstance<Addresses>(buffers)) {
@@ -69,9 +72,11 @@ Batch::Batch(nb::handle buffers, size_t keys, Access access, nb::handle offsets)
   } else {
     AddObjects(SnapshotPerKey(buffers, "buffers", keys), offset_rows);
   }
+  list_.set_stream(stream_.value_or(kDefaultStream));
 }
 
 void Batch::AddAddresses(const Addresses& addresses, nb::handle offsets) {
+  SetKind(stream_given_ ? MemoryKind::kGpu : MemoryKind::kHost);
   list_.Reserve(addresses.size(), addresses.piece_count());
   for (size_t block = 0; block < addresses.size(); ++block) {
     list_.StartBlock();
@@ -107,15 +112,17 @@ void Batch::AddBlock(nb::handle block, nb::handle offsets) {
 }
 
 void Batch::AddPiece(nb::handle piece, Placement& placement) {
-  const auto array = exports_.Borrow(piece);
+  const auto array = exports_.Borrow(piece, stream_.value_or(kDefaultStream));
   if (!array) {
-    Raise(PyExc_TypeError, "{} has neither the buffer protocol nor DLPack", TypeName(piece));
+    Raise(PyExc_TypeError,
+          "{} has neither the buffer protocol nor DLPack nor __cuda_array_interface__",
+          TypeName(piece));
   }
   if (array->read_only && access_ == Access::kWrite) {
     Raise(PyExc_TypeError, "cannot read into a read-only {}", TypeName(piece));
   }
-  ExpectMemory(array->memory);
   const Array::Runs runs = array->FindRuns();
+  if (runs.run_bytes > 0) Locate(*array);
   if (runs.outer_axes == 0) {
     list_.AppendAt(placement.Place(runs.run_bytes), array->data, runs.run_bytes);
   } else {
@@ -141,15 +148,34 @@ void Batch::AddStrided(const Array& array, Array::Runs runs, uint64_t offset) {
   });
 }
 
-void Batch::ExpectMemory(MemoryKind kind) {
-  if (kind != list_.kind()) {
+void Batch::Locate(const Array& array) {
+  if (array.memory != list_.kind()) {
     if (memory_known_) Raise(PyExc_ValueError, "one call cannot mix host and GPU buffers");
-    // This is the first piece, so the list holds only empty blocks.
-    BufferList list(kind);
-    while (list.size() < list_.size()) list.StartBlock();
-    list_ = std::move(list);
+    SetKind(array.memory);
   }
   memory_known_ = true;
+  if (array.memory == MemoryKind::kHost) {
+    // Ignoring it would let a put read pinned memory that the stream has yet to fill.
+    if (stream_given_) Raise(PyExc_ValueError, "it is host memory, but stream is for GPU buffers");
+    return;
+  }
+  if (!gpu_) gpu_ = array.gpu;
+  if (gpu_ && array.gpu && gpu_ != array.gpu) {
+    Raise(PyExc_ValueError, "it is on GPU {}, and an earlier one on GPU {}; make a call for each",
+          *array.gpu, *gpu_);
+  }
+  if (!stream_) stream_ = array.stream;
+  if (!stream_given_ && array.stream && stream_ != array.stream) {
+    Raise(PyExc_ValueError,
+          "it is not on the stream of the earlier ones; pass a stream that comes after them all");
+  }
+}
+
+void Batch::SetKind(MemoryKind kind) {
+  // No piece has been added, so the list holds only empty blocks.
+  BufferList list(kind);
+  while (list.size() < list_.size()) list.StartBlock();
+  list_ = std::move(list);
 }
 
 }  // namespace kvtier::python

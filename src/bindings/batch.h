@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "bindings/addresses.h"
 #include "bindings/array.h"
@@ -17,8 +18,9 @@ enum class Access : uint8_t { kRead, kWrite };
 /// Make and destroy it with the GIL held.
 class Batch {
  public:
-  /// `offsets` is that of get_ranges(), or null for whole blocks.
-  Batch(nb::handle buffers, size_t keys, Access access, nb::handle offsets = {});
+  /// `stream` is the call's argument, which may be None. `offsets` is that of get_ranges(), or null
+  /// for whole blocks.
+  Batch(nb::handle buffers, size_t keys, Access access, nb::handle stream, nb::handle offsets = {});
 
   [[nodiscard]] BufferList& list() { return list_; }
 
@@ -30,12 +32,17 @@ class Batch {
   void AddBlock(nb::handle block, nb::handle offsets);
   void AddPiece(nb::handle piece, Placement& placement);
   void AddStrided(const Array& array, Array::Runs runs, uint64_t offset);
-  void ExpectMemory(MemoryKind kind);
+  /// Checks that a piece is where the others are, and takes the call's stream from it.
+  void Locate(const Array& array);
+  void SetKind(MemoryKind kind);
 
   Access access_;
   Exports exports_;
   BufferList list_;
   bool memory_known_ = false;
+  bool stream_given_;
+  std::optional<uintptr_t> stream_;
+  std::optional<int32_t> gpu_;
 };
 
 }  // namespace kvtier::python

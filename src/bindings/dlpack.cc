@@ -2,7 +2,11 @@
 
 #include <nanobind/ndarray.h>
 
+#include <bit>
 #include <cstdint>
+#include <utility>
+
+#include "bindings/streams.h"
 
 namespace kvtier::python {
 
@@ -18,13 +22,16 @@ struct TensorImporter::Versioned {
   nb::dlpack::dltensor tensor;
 };
 
-/// The start of DLPackExchangeAPI, which exports a tensor without running any Python code.
+/// DLPackExchangeAPI, which exports a tensor without running any Python code.
 struct TensorImporter::Exchange {
   uint32_t major;
   uint32_t minor;
   const void* older;
   const void* allocator;
   int (*export_tensor)(void* object, Versioned** out);
+  const void* import_tensor;
+  const void* view_tensor;
+  int (*current_stream)(int32_t device_type, int32_t device_id, void** out);
 };
 
 namespace {
@@ -37,10 +44,20 @@ constexpr uint64_t kReadOnlyFlag = 1;
 constexpr uint64_t kCopiedFlag = 2;
 
 MemoryKind KindOf(nb::dlpack::device device) {
-  const bool host = device.device_type == nb::device::cpu::value ||
-                    device.device_type == nb::device::cuda_host::value ||
-                    device.device_type == nb::device::rocm_host::value;
-  return host ? MemoryKind::kHost : MemoryKind::kGpu;
+  switch (device.device_type) {
+    case nb::device::cpu::value:
+    case nb::device::cuda_host::value:
+    case nb::device::rocm_host::value:
+      return MemoryKind::kHost;
+    case nb::device::cuda::value:
+    case nb::device::cuda_managed::value:
+      return MemoryKind::kGpu;
+    default:
+      Raise(PyExc_ValueError,
+            "it is on DLPack device type {}, which is neither the host nor a CUDA GPU; copy it to "
+            "host memory first",
+            device.device_type);
+  }
 }
 
 ItemKind KindOf(nb::dlpack::dtype type) {
@@ -67,13 +84,15 @@ Array Describe(const nb::dlpack::dltensor& tensor, nb::handle object) {
   if (item_bits % 8 != 0) {
     Raise(PyExc_TypeError, "items of {} bits are not whole bytes; view them as uint8", item_bits);
   }
-  const Array array{.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
-                    .item_bytes = item_bits / 8,
-                    .shape = {tensor.shape, static_cast<size_t>(tensor.ndim)},
-                    .strides = tensor.strides,
-                    .stride_unit_bytes = item_bits / 8,
-                    .item_kind = KindOf(tensor.dtype),
-                    .memory = KindOf(tensor.device)};
+  Array array{.data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset,
+              .item_bytes = item_bits / 8,
+              .shape = {tensor.shape, static_cast<size_t>(tensor.ndim)},
+              .strides = tensor.strides,
+              .stride_unit_bytes = item_bits / 8,
+              .item_kind = KindOf(tensor.dtype),
+              .memory = KindOf(tensor.device)};
+  // Managed memory's device id is always 0.
+  if (tensor.device.device_type == nb::device::cuda::value) array.gpu = tensor.device.device_id;
   if (tensor.data == nullptr && array.SizeBytes() > 0) {
     Raise(PyExc_ValueError, "this {} has no memory of its own", TypeName(object));
   }
@@ -81,17 +100,19 @@ Array Describe(const nb::dlpack::dltensor& tensor, nb::handle object) {
   return array;
 }
 
-nb::object RequestCapsule(nb::handle object) {
+template <typename... Options>
+nb::object RequestCapsule(nb::handle object, const Options&... options) {
   // torch exports nothing that autograd tracks, but a detached tensor is the same memory.
   const bool tracked = nb::getattr(object, "requires_grad", Py_False).is(Py_True);
   const nb::object source = tracked ? object.attr("detach")() : nb::borrow(object);
   try {
-    return source.attr("__dlpack__")("max_version"_a = nb::make_tuple(kMajorVersion, 0));
+    return source.attr("__dlpack__")("max_version"_a = nb::make_tuple(kMajorVersion, 0),
+                                     Options(options)...);
   } catch (const nb::python_error& error) {
     // The protocol's way to tell a producer from before 1.0.
     if (!error.matches(PyExc_TypeError)) throw;
   }
-  return source.attr("__dlpack__")();
+  return source.attr("__dlpack__")(Options(options)...);
 }
 
 }  // namespace
@@ -100,21 +121,38 @@ void TensorImporter::Deleter::operator()(Versioned* tensor) const {
   if (tensor->deleter != nullptr) tensor->deleter(tensor);
 }
 
-std::optional<Array> TensorImporter::Import(nb::handle object) {
+std::optional<Array> TensorImporter::Import(nb::handle object, uintptr_t stream) {
   if (const Exchange* exchange = FindExchange(object.type())) {
-    Versioned* exported = nullptr;
-    if (exchange->export_tensor(object.ptr(), &exported) != 0) throw nb::python_error();
-    tensors_.push_back(std::unique_ptr<Versioned, Deleter>(exported));
-    return DescribeVersioned(*exported, object);
+    return ImportDirectly(object, *exchange);
   }
   if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
-  return ImportCapsule(object);
+  return ImportCapsule(object, stream);
+}
+
+Array TensorImporter::ImportDirectly(nb::handle object, const Exchange& exchange) {
+  Versioned* exported = nullptr;
+  if (exchange.export_tensor(object.ptr(), &exported) != 0) throw nb::python_error();
+  tensors_.push_back(std::unique_ptr<Versioned, Deleter>(exported));
+  Array array = DescribeVersioned(*exported, object);
+  if (array.memory == MemoryKind::kHost) return array;
+  const nb::dlpack::device device = exported->tensor.device;
+  if (last_gpu_ != device.device_id) {
+    void* stream = nullptr;
+    if (exchange.current_stream(device.device_type, device.device_id, &stream) != 0) {
+      throw nb::python_error();
+    }
+    last_gpu_ = device.device_id;
+    last_stream_ = Canonical(std::bit_cast<uintptr_t>(stream));
+  }
+  array.stream = last_stream_;
+  return array;
 }
 
 const TensorImporter::Exchange* TensorImporter::FindExchange(nb::handle type) {
   if (type.is(last_type_)) return last_exchange_;
   last_type_ = nb::borrow(type);
   last_exchange_ = nullptr;
+  last_gpu_.reset();
   constexpr const char* kName = "dlpack_exchange_api";
   const nb::object capsule = nb::getattr(type, "__dlpack_c_exchange_api__", nb::none());
   if (PyCapsule_IsValid(capsule.ptr(), kName)) {
@@ -124,9 +162,30 @@ const TensorImporter::Exchange* TensorImporter::FindExchange(nb::handle type) {
   return last_exchange_;
 }
 
-Array TensorImporter::ImportCapsule(nb::handle object) {
+Array TensorImporter::ImportCapsule(nb::handle object, uintptr_t stream) {
+  // A host array refuses any stream, and a GPU array needs one: torch orders nothing without it.
+  // Asking each array for its device first would cost as much as exporting it.
+  const auto import_on_stream = [&] {
+    const uintptr_t handle = stream == kDefaultStream ? kDefaultStreamAlias : stream;
+    Array array = Unwrap(RequestCapsule(object, "stream"_a = handle), object);
+    if (array.memory == MemoryKind::kGpu) array.stream = stream;
+    last_gpu_ = array.gpu;
+    return array;
+  };
+  if (last_gpu_) {
+    try {
+      return import_on_stream();
+    } catch (const nb::python_error&) {
+      last_gpu_.reset();  // Either this one is on the host, or the error comes again below.
+    }
+  }
+  const Array array = Unwrap(RequestCapsule(object), object);
+  return array.memory == MemoryKind::kHost ? array : import_on_stream();
+}
+
+Array TensorImporter::Unwrap(nb::object owner, nb::handle object) {
   // The capsule is never marked as used, so it frees the tensor itself.
-  PyObject* capsule = capsules_.emplace_back(RequestCapsule(object)).ptr();
+  PyObject* capsule = capsules_.emplace_back(std::move(owner)).ptr();
   constexpr const char* kName = "dltensor_versioned";
   if (PyCapsule_IsValid(capsule, kName)) {
     return DescribeVersioned(*static_cast<Versioned*>(PyCapsule_GetPointer(capsule, kName)),

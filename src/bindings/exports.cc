@@ -62,10 +62,17 @@ Exports::~Exports() {
   for (Py_buffer& view : views_) PyBuffer_Release(&view);
 }
 
-std::optional<Array> Exports::Borrow(nb::handle object) {
-  if (!PyObject_CheckBuffer(object.ptr())) return tensors_.Import(object);
+std::optional<Array> Exports::Borrow(nb::handle object, uintptr_t stream) {
+  if (!PyObject_CheckBuffer(object.ptr())) return Import(object, stream);
   const Py_buffer* view = Request(object, PyBUF_RECORDS_RO);
-  return view != nullptr ? Describe(*view) : BorrowAfterRefusal(object);
+  return view != nullptr ? Describe(*view) : BorrowAfterRefusal(object, stream);
+}
+
+std::optional<Array> Exports::Import(nb::handle object, uintptr_t stream) {
+  // DLPack comes first, since torch's array interface leaves out its stream.
+  std::optional<Array> array = tensors_.Import(object, stream);
+  if (!array) array = cuda_arrays_.Import(object);
+  return array;
 }
 
 const Py_buffer* Exports::Request(nb::handle object, int flags) {
@@ -75,7 +82,7 @@ const Py_buffer* Exports::Request(nb::handle object, int flags) {
   return nullptr;
 }
 
-Array Exports::BorrowAfterRefusal(nb::handle object) {
+Array Exports::BorrowAfterRefusal(nb::handle object, uintptr_t stream) {
   const nb::python_error refusal;
   // NumPy has no format string for dtypes such as bfloat16, but lends their bytes without one.
   const nb::object dtype = nb::getattr(object, "dtype", nb::none());
@@ -84,7 +91,7 @@ Array Exports::BorrowAfterRefusal(nb::handle object) {
     PyErr_Clear();
   }
   // Array types that can live on a GPU offer the buffer protocol only while they are on the host.
-  if (const auto array = tensors_.Import(object)) return *array;
+  if (const auto array = Import(object, stream)) return *array;
   throw nb::python_error(refusal);
 }
 

@@ -68,6 +68,9 @@ Integers ReadRows(const nb::tuple& rows, std::string_view name, size_t dimension
 }
 
 Integers Read(nb::handle object, std::string_view name, size_t dimensions_left) {
+  if (PyList_CheckExact(object.ptr()) || PyTuple_CheckExact(object.ptr())) {
+    return ReadRows(Snapshot(object, name), name, dimensions_left);
+  }
   if (!PyLong_Check(object.ptr()) && !PyBytes_Check(object.ptr())) {
     Exports exports;
     if (const auto array = exports.Borrow(object)) {

@@ -14,7 +14,7 @@ class Reader {
  public:
   Reader(nb::handle_t<PythonStore> store, nb::handle keys);
 
-  nb::list GetRanges(nb::handle buffers, nb::handle offsets);
+  nb::list GetRanges(nb::handle buffers, nb::handle offsets, nb::handle stream);
 
  private:
   nb::object store_;

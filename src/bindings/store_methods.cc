@@ -33,17 +33,17 @@ nb::list Remove(PythonStore& store, nb::handle keys) {
   return StatusList(WithKeys<&Store::Remove>(store, keys));
 }
 
-nb::list Get(PythonStore& store, nb::handle keys, nb::handle buffers) {
+nb::list Get(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle stream) {
   const KeyList list(keys);
-  Batch batch(buffers, list.size(), Access::kWrite);
+  Batch batch(buffers, list.size(), Access::kWrite, stream);
   return StatusList(CallCore([&] { return store.core().Get(list.keys(), batch.list()); }));
 }
 
-nb::list Put(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle parent,
-             bool chain) {
+nb::list Put(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle parent, bool chain,
+             nb::handle stream) {
   const KeyList list(keys);
   const Lineage lineage = ReadLineage(parent, chain);
-  Batch batch(buffers, list.size(), Access::kRead);
+  Batch batch(buffers, list.size(), Access::kRead, stream);
   return StatusList(CallCore([&] { return store.core().Put(list.keys(), batch.list(), lineage); }));
 }
 
@@ -53,14 +53,14 @@ std::vector<uint64_t> ReadWriteIds(nb::handle write_ids, size_t keys) {
 }
 
 nb::list GetRanges(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle offsets,
-                   nb::handle write_ids) {
+                   nb::handle write_ids, nb::handle stream) {
   if (!write_ids.is_none() && !PyList_Check(write_ids.ptr())) {
     Raise(PyExc_TypeError, "write_ids is updated in place, so it must be a list, not {}",
           TypeName(write_ids));
   }
   const KeyList list(keys);
   std::vector<uint64_t> ids = ReadWriteIds(write_ids, list.size());
-  Batch batch(buffers, list.size(), Access::kWrite, offsets);
+  Batch batch(buffers, list.size(), Access::kWrite, stream, offsets);
   const Statuses statuses =
       CallCore([&] { return store.core().GetRanges(list.keys(), batch.list(), ids); });
   if (!ids.empty() &&
@@ -93,20 +93,20 @@ Ticket SubmitKeys(PythonStore& store, nb::handle keys) {
   return store.Submit(nullptr, [&] { return (store.core().*kMethod)(list.keys()); });
 }
 
-Ticket SubmitGet(PythonStore& store, nb::handle keys, nb::handle buffers) {
+Ticket SubmitGet(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle stream) {
   const KeyList list(keys);
-  auto batch = std::make_unique<Batch>(buffers, list.size(), Access::kWrite);
+  auto batch = std::make_unique<Batch>(buffers, list.size(), Access::kWrite, stream);
   BufferList& pieces = batch->list();
   return store.Submit(std::move(batch),
                       [&] { return store.core().SubmitGet(list.keys(), std::move(pieces)); });
 }
 
 Ticket SubmitGetRanges(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle offsets,
-                       nb::handle write_ids) {
+                       nb::handle write_ids, nb::handle stream) {
   const KeyList list(keys);
   std::vector<uint64_t> ids = ReadWriteIds(write_ids, list.size());
   ids.resize(list.size());  // So that the completion always has them.
-  auto batch = std::make_unique<Batch>(buffers, list.size(), Access::kWrite, offsets);
+  auto batch = std::make_unique<Batch>(buffers, list.size(), Access::kWrite, stream, offsets);
   BufferList& pieces = batch->list();
   return store.Submit(std::move(batch), [&] {
     return store.core().SubmitGetRanges(list.keys(), std::move(pieces), std::move(ids));
@@ -114,10 +114,10 @@ Ticket SubmitGetRanges(PythonStore& store, nb::handle keys, nb::handle buffers, 
 }
 
 Ticket SubmitPut(PythonStore& store, nb::handle keys, nb::handle buffers, nb::handle parent,
-                 bool chain) {
+                 bool chain, nb::handle stream) {
   const KeyList list(keys);
   const Lineage lineage = ReadLineage(parent, chain);
-  auto batch = std::make_unique<Batch>(buffers, list.size(), Access::kRead);
+  auto batch = std::make_unique<Batch>(buffers, list.size(), Access::kRead, stream);
   BufferList& pieces = batch->list();
   return store.Submit(std::move(batch), [&] {
     return store.core().SubmitPut(list.keys(), std::move(pieces), lineage);
@@ -156,12 +156,13 @@ void BindBlockingCalls(nb::class_<PythonStore>& type) {
            "Count as use of each block. Returns how many are present.")
       .def("prefetch", &WithKeys<&Store::Prefetch>, "keys"_a,
            "Start moving blocks from disk to memory. Returns how many are present.")
-      .def("get", &Get, "keys"_a, "buffers"_a,
+      .def("get", &Get, "keys"_a, "buffers"_a, nb::kw_only(), "stream"_a = nb::none(),
            "Fill each buffer with its key's block, verified. The sizes must match.")
       .def("put", &Put, "keys"_a, "buffers"_a, nb::kw_only(), "parent"_a = nb::none(),
-           "chain"_a = true, "Store each buffer. While a key is stored, its first write wins.")
+           "chain"_a = true, "stream"_a = nb::none(),
+           "Store each buffer. While a key is stored, its first write wins.")
       .def("get_ranges", &GetRanges, "keys"_a, "buffers"_a, "offsets"_a, nb::kw_only(),
-           "write_ids"_a = nb::none(),
+           "write_ids"_a = nb::none(), "stream"_a = nb::none(),
            "Read parts of blocks. offsets[i] places block i's first piece, or each of its pieces.")
       .def(
           "reader",
@@ -186,11 +187,13 @@ void BindSubmittedCalls(nb::class_<PythonStore>& type) {
            "Start a contains() and return its ticket.")
       .def("submit_remove", &SubmitKeys<&Store::SubmitRemove>, "keys"_a,
            "Start a remove() and return its ticket.")
-      .def("submit_get", &SubmitGet, "keys"_a, "buffers"_a, "Start a get() and return its ticket.")
+      .def("submit_get", &SubmitGet, "keys"_a, "buffers"_a, nb::kw_only(), "stream"_a = nb::none(),
+           "Start a get() and return its ticket.")
       .def("submit_get_ranges", &SubmitGetRanges, "keys"_a, "buffers"_a, "offsets"_a, nb::kw_only(),
-           "write_ids"_a = nb::none(), "Start a get_ranges() and return its ticket.")
+           "write_ids"_a = nb::none(), "stream"_a = nb::none(),
+           "Start a get_ranges() and return its ticket.")
       .def("submit_put", &SubmitPut, "keys"_a, "buffers"_a, nb::kw_only(), "parent"_a = nb::none(),
-           "chain"_a = true, "Start a put() and return its ticket.")
+           "chain"_a = true, "stream"_a = nb::none(), "Start a put() and return its ticket.")
       .def("poll", &Poll, "timeout"_a = 0.0,
            "Hand back the finished requests, waiting up to `timeout` seconds for the first.")
       .def("wait", &PythonStore::Wait, "ticket"_a, "Wait for one request and hand it back.")
