@@ -1,5 +1,6 @@
 """A tiered store for the KV cache of LLM engines. Start with `kvtier.open()`."""
 
+from kvtier._layers import LayerReader
 from kvtier._native import (
     MAX_BLOCK_BYTES,
     MAX_KEY_BYTES,
@@ -25,6 +26,7 @@ __all__ = [
     "Addresses",
     "Completion",
     "ConfigError",
+    "LayerReader",
     "Reader",
     "Reservation",
     "Stats",
