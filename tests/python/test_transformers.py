@@ -143,7 +143,7 @@ def test_a_save_fills_only_the_gaps_and_names_their_parents(prefixes, model, mon
     store.remove([keys[0], keys[2], keys[3]])
     put = type(store).put
 
-    def recording_put(self, keys, buffers, *, parent):
+    def recording_put(self, keys, buffers, *, parent, stream):
         puts.append((keys, parent))
         return put(self, keys, buffers, parent=parent)
 
@@ -177,8 +177,8 @@ def test_a_copy_of_a_cache_can_be_filled_and_saved(prefixes, model):
     assert prefixes.save(cache) == 16
 
 
-def test_tensors_off_the_host_are_staged_in_batches(prefixes, model, monkeypatch):
-    monkeypatch.setattr(blocks, "_on_host", lambda tensor: False)
+def test_tensors_on_other_devices_are_staged_in_batches(prefixes, model, monkeypatch):
+    monkeypatch.setattr(blocks, "_lies_on", lambda tensor, hub: False)
     monkeypatch.setattr(blocks, "_STAGING_BYTES", 5000)
     original, written = fill(prefixes, model, prompt(43))
     staged = prefixes.restore(prompt(43))

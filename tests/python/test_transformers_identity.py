@@ -21,8 +21,9 @@ from torch.testing._internal.two_tensor import TwoTensor
 from transformers import AutoModelForCausalLM
 
 import kvtier
+from kvtier.integrations import tensor_hash
 from kvtier.integrations.fingerprint import read_state
-from kvtier.integrations.tensor_hash import fold_on_device, hash_tensors
+from kvtier.integrations.tensor_hash import hash_tensors
 from kvtier.integrations.transformers import UnsupportedError
 
 IDS = prompt(20)
@@ -262,13 +263,34 @@ def test_the_hash_covers_every_span_whatever_the_threads(monkeypatch):
     assert len(digests) == 5
 
 
-def test_the_device_fold_sees_changes_that_cancel_in_a_plain_sum():
-    weights = torch.randn(129 * 256).to(torch.bfloat16)[1:]
+@pytest.mark.parametrize("has_int8_product", [True, False])
+def test_the_device_fold_sees_changes_that_cancel_in_a_plain_sum(has_int8_product, monkeypatch):
+    assert tensor_hash._multiplies_bytes(torch.device("cpu"))
+    monkeypatch.setattr(tensor_hash, "_multiplies_bytes", lambda device: has_int8_product)
+    monkeypatch.setattr(tensor_hash, "_ROWS_PER_STEP", 1)
+
+    def fold(weights):
+        tensors = [torch.tensor(1.0), weights, torch.zeros(0), torch.ones(3, 5).t()]
+        return tensor_hash.fold_on_device(tensors).numpy().tobytes()
+
+    weights = torch.randn(1025 * 256).to(torch.bfloat16)[1:]
     negated, swapped, last = weights.clone(), weights.clone(), weights.clone()
     negated[[3, 7]] *= -1
     swapped[:8] = weights[:8].roll(4)
     last[-1] += 1
-    folds = [fold_on_device(w).numpy().tobytes() for w in (weights, negated, swapped, last)]
+    folds = [fold(w) for w in (weights, negated, swapped, last)]
     assert len(set(folds)) == 4
-    assert fold_on_device(weights.clone()).numpy().tobytes() == folds[0]
-    assert len(fold_on_device(torch.tensor(1.0))) == 4
+    assert fold(weights.clone()) == folds[0]
+    assert len(folds[0]) < weights.nbytes / 50
+
+
+def test_blocks_are_read_while_the_model_is_and_dropped_if_it_changed(tmp_path):
+    model = tiny()
+    with open_cache(model, tmp_path) as prefixes:
+        fill(prefixes, model, IDS)
+        with kvtier.open(disk_config(tmp_path)) as observer:
+            assert restored(prefixes, IDS) == 16
+            assert observer.stats()["hits"] == 2
+            flip_lowest_bit(model)
+            assert restored(prefixes, IDS) == 0
+            assert observer.stats()["hits"] == 4

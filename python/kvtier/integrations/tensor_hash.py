@@ -18,12 +18,17 @@ _SPAN_BYTES = 8 << 20
 # A device folds each row of this size into 8 bytes, and only those cross to the host.
 _ROW_BYTES = 16 << 10
 _ROWS_PER_STEP = 4096  # Bounds the device's scratch memory, at 128 MiB.
+# Before that, an int8 matrix product folds each line of this size into this many 32-bit sums.
+_LINE_BYTES, _LINE_SUMS = 4 << 10, 8
+_TILE_BYTES = 32 * _LINE_BYTES  # cuBLAS takes only some shapes.
 
 
 def hash_tensors(tensors: Sequence[torch.Tensor]) -> str:
     """Returns a digest of the bytes of dense tensors. Shapes and dtypes are left to the caller."""
     # Device work stays on this thread, whose stream orders it after the caller's own writes.
-    sources = [tensor if tensor.is_cpu else fold_on_device(tensor) for tensor in tensors]
+    sources = [tensor for tensor in tensors if tensor.is_cpu]
+    if elsewhere := [tensor for tensor in tensors if not tensor.is_cpu]:
+        sources.append(fold_on_device(elsewhere))
     threads = torch.get_num_threads()
     with ThreadPoolExecutor(threads) as pool:
         shares = pool.map(functools.partial(_hash_share, sources, threads), range(threads))
@@ -47,24 +52,69 @@ def _hash_share(
     return spans
 
 
-def fold_on_device(tensor: torch.Tensor) -> torch.Tensor:
-    """Shrinks a tensor 2,048 times where it lies, and returns the result as host bytes.
+def fold_on_device(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Shrinks tensors where they lie, and returns the result as host bytes.
 
-    Each row of 32-bit words is multiplied by fixed random 64-bit numbers and summed. Integer sums
-    are the same in any order, and a change to a row keeps its sum with a chance under 2^-32.
+    Each step is a product with fixed random numbers. Integer sums are the same in any order, and a
+    change to a row keeps its sum with a chance under 2^-32. Only the end waits for a device.
     """
-    data = tensor.detach().contiguous().view(-1).view(torch.uint8)
-    if data.storage_offset() % 4:
-        data = data.clone()
-    whole = len(data) - len(data) % _ROW_BYTES
+    home = tensors[0].device
+    folded: list[torch.Tensor] = []
+    waiting: list[torch.Tensor] = []
+    waiting_bytes = 0
+    for index, tensor in enumerate(tensors, 1):
+        data = tensor.detach().contiguous().view(-1).view(torch.uint8)
+        if data.data_ptr() % 16:
+            data = data.clone()
+        for part in _fold_lines(data) if _multiplies_bytes(data.device) else _fold_rows(data):
+            waiting.append(part.to(home))
+            waiting_bytes += part.nbytes
+        if waiting_bytes >= _ROW_BYTES * _ROWS_PER_STEP // 2 or index == len(tensors):
+            folded.append(torch.cat(_fold_rows(torch.cat(waiting))))
+            waiting, waiting_bytes = [], 0
+    return torch.cat(folded).cpu()
+
+
+def _fold_lines(data: torch.Tensor) -> list[torch.Tensor]:
+    """Shrinks bytes 128 times. It reads them once, where `_fold_rows` moves five times as many."""
+    whole = data.nbytes - data.nbytes % _TILE_BYTES
+    if not whole:
+        return [data]
+    lines = data[:whole].view(torch.int8).view(-1, _LINE_BYTES)
+    sums = torch._int_mm(lines, _line_multipliers(data.device)).view(-1).view(torch.uint8)
+    return [sums] if whole == data.nbytes else [sums, data[whole:]]
+
+
+def _fold_rows(data: torch.Tensor) -> list[torch.Tensor]:
+    """Shrinks bytes 2,048 times, with operations that every device has."""
+    whole = data.nbytes - data.nbytes % _ROW_BYTES
     rows = data[:whole].view(torch.int32).view(-1, _ROW_BYTES // 4)
-    multipliers = _multipliers(data.device)
+    multipliers = _noise(data.device).view(torch.int64)
     steps = torch.split(rows, _ROWS_PER_STEP)
-    sums = [(step * multipliers).sum(1).view(torch.uint8) for step in steps]
-    return torch.cat([*sums, data[whole:]]).cpu()
+    return [*((step * multipliers).sum(1).view(torch.uint8) for step in steps), data[whole:]]
 
 
 @functools.cache
-def _multipliers(device: torch.device) -> torch.Tensor:
+def _multiplies_bytes(device: torch.device) -> bool:
+    """Whether the device has an exact int8 matrix product, which torch does not promise."""
+    cpu = torch.device("cpu")
+    lines = _noise(cpu).repeat(_TILE_BYTES // _noise(cpu).nbytes).view(-1, _LINE_BYTES)
+    try:
+        (sums,) = _fold_lines(lines.to(device).view(-1).view(torch.uint8))
+    except torch.OutOfMemoryError:
+        raise
+    except (AttributeError, RuntimeError):
+        return False
+    expected = lines.int() @ _line_multipliers(cpu).int()
+    return torch.equal(sums.cpu().view(torch.int32), expected.view(-1))
+
+
+@functools.cache
+def _line_multipliers(device: torch.device) -> torch.Tensor:
+    return _noise(device).view(_LINE_SUMS, _LINE_BYTES).t()
+
+
+@functools.cache
+def _noise(device: torch.device) -> torch.Tensor:
     noise = bytearray(hashlib.shake_128(b"kvtier").digest(2 * _ROW_BYTES))
-    return torch.frombuffer(noise, dtype=torch.int64).to(device)
+    return torch.frombuffer(noise, dtype=torch.int8).to(device)

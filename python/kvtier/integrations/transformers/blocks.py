@@ -5,15 +5,17 @@ and for each head, that head's rows for the block's tokens.
 """
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
 
 import kvtier
 
-# The most host memory that a transfer to or from a device takes, unless one block is larger.
+# The most memory that passing blocks through another device takes, unless one block is larger.
 _STAGING_BYTES = 256 << 20
 
 
@@ -42,13 +44,27 @@ def describe_layout(specs: Sequence[TensorSpec]) -> str:
 
 
 def read_blocks(
-    store: kvtier.Store, keys: Sequence[bytes], tensors: Sequence[torch.Tensor], block_tokens: int
+    store: kvtier.Store,
+    keys: Sequence[bytes],
+    tensors: Sequence[torch.Tensor],
+    block_tokens: int,
+    meanwhile: Callable[[], object] | None = None,
 ) -> int:
-    """Fills contiguous tensors from their start. Returns how many leading blocks were read."""
+    """Fills contiguous tensors from their start. Returns how many leading blocks were read.
+
+    `meanwhile` is called, on this thread, while the first batch is in flight.
+    """
+    hub = _hub(tensors)
     for batch in _batches(range(len(keys)), tensors, block_tokens):
         targets = _slices(tensors, batch, block_tokens)
-        landings = [t if _on_host(t) else torch.empty_like(t, device="cpu") for t in targets]
-        statuses = store.get(keys[batch.start : batch.stop], _addresses(landings, block_tokens))
+        landings = [t if _lies_on(t, hub) else torch.empty_like(t, device=hub) for t in targets]
+        get = functools.partial(
+            store.get,
+            keys[batch.start : batch.stop],
+            _addresses(landings, block_tokens),
+            stream=_stream(hub),
+        )
+        statuses = _overlap(get, meanwhile) if meanwhile and not batch.start else get()
         for target, landing in zip(targets, landings, strict=True):
             if landing is not target:
                 target.copy_(landing)
@@ -64,14 +80,16 @@ def write_blocks(
 
     It stops at a failure, since no restore could reach the blocks after it.
     """
+    hub = _hub(tensors)
     written = 0
     for run in _missing_runs(store.contains(keys)):
         for batch in _batches(run, tensors, block_tokens):
-            sources = [_host_rows(t) for t in _slices(tensors, batch, block_tokens)]
+            sources = [_rows_on(t, hub) for t in _slices(tensors, batch, block_tokens)]
             statuses = store.put(
                 keys[batch.start : batch.stop],
                 _addresses(sources, block_tokens),
                 parent=keys[batch.start - 1] if batch.start else None,
+                stream=_stream(hub),
             )
             written += sum(map(bool, statuses))
             if not all(statuses):
@@ -79,15 +97,36 @@ def write_blocks(
     return written
 
 
-def _on_host(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu
+def _hub(tensors: Sequence[torch.Tensor]) -> torch.device:
+    """The device that blocks pass through, since a block's pieces must all lie in one place."""
+    # ROCm's devices also call themselves "cuda".
+    gpus = (tensor.device for tensor in tensors if tensor.is_cuda and not torch.version.hip)
+    return next(gpus, torch.device("cpu"))
 
 
-def _host_rows(tensor: torch.Tensor) -> torch.Tensor:
-    """Returns the tensor, copied only if a head's rows are not one run of host memory."""
-    if _on_host(tensor) and tensor[0, 0].is_contiguous():
+def _lies_on(tensor: torch.Tensor, hub: torch.device) -> bool:
+    return tensor.device == hub
+
+
+def _stream(hub: torch.device) -> int | None:
+    return torch.cuda.current_stream(hub).cuda_stream if hub.type == "cuda" else None
+
+
+def _rows_on(tensor: torch.Tensor, hub: torch.device) -> torch.Tensor:
+    """Returns the tensor, copied only if a head's rows are not one run of the hub's memory."""
+    if _lies_on(tensor, hub) and tensor[0, 0].is_contiguous():
         return tensor
-    return tensor.contiguous().cpu()
+    return tensor.contiguous().to(hub)
+
+
+def _overlap(
+    get: Callable[[], list[kvtier.Status]], meanwhile: Callable[[], object]
+) -> list[kvtier.Status]:
+    # Unlike a wait for a submitted get, a join cannot be cut short by closing the store.
+    with ThreadPoolExecutor(1) as pool:
+        statuses = pool.submit(get)
+        meanwhile()
+        return statuses.result()
 
 
 def _leading_ok(statuses: Sequence[kvtier.Status]) -> int:
@@ -105,7 +144,8 @@ def _missing_runs(present: Sequence[bool]) -> Iterator[range]:
 
 def _batches(blocks: range, tensors: Sequence[torch.Tensor], block_tokens: int) -> list[range]:
     """Splits blocks so that each batch fits the staging memory, where any is needed."""
-    if all(map(_on_host, tensors)):
+    hub = _hub(tensors)
+    if all(_lies_on(tensor, hub) for tensor in tensors):
         return [blocks]
     block_bytes = sum(tensor[:, :, :block_tokens].nbytes for tensor in tensors)
     step = max(1, _STAGING_BYTES // block_bytes)
@@ -121,7 +161,7 @@ def _slices(
 
 
 def _addresses(tensors: Sequence[torch.Tensor], block_tokens: int) -> kvtier.Addresses:
-    """Returns a table of blocks by pieces, for host tensors that each hold the same blocks."""
+    """Returns a table of blocks by pieces, for tensors that each hold the same blocks."""
     heads = [t.shape[1] for t in tensors]
     firsts = np.concatenate(
         [t.data_ptr() + np.arange(t.shape[1]) * t.stride(1) * t.itemsize for t in tensors]

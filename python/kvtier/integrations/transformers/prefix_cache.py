@@ -1,10 +1,11 @@
 """Saves and restores the KV cache of a transformers model's prompts."""
 
 import contextlib
+import functools
 import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, final
 
 import torch
@@ -13,7 +14,7 @@ import kvtier
 from kvtier.integrations import UnsupportedError
 from kvtier.integrations.block_hash import block_keys
 from kvtier.integrations.namespace import ModelNamespace
-from kvtier.integrations.transformers.blocks import read_blocks, write_blocks
+from kvtier.integrations.transformers.blocks import TensorSpec, read_blocks, write_blocks
 from kvtier.integrations.transformers.identity import ModelIdentity
 from kvtier.integrations.transformers.model_support import (
     cache_argument,
@@ -63,12 +64,15 @@ class PrefixCache:
         self._model: Any = model
         self._core = language_model(model)
         self._config = config
+        self._block_tokens = block_tokens
         self._identity = ModelIdentity(model, block_tokens, weights_id, allow_hooks)
         self._lock = threading.RLock()
         self._closed = False
         self._opened: tuple[ModelNamespace, kvtier.Store] | None = None
+        namespace, layout = self._identity.read()
+        self._last = namespace, layout, self._core.device
         with _tolerating("open", kvtier.StoreError):
-            self._store_for(self.namespace)
+            self._store_for(namespace)
         # Both, since a wrapper's generate() calls the inner model and its forward() may not.
         self._hooks = [
             hook
@@ -111,18 +115,18 @@ class PrefixCache:
         """
         self._check_open()
         prompt = prompt_tokens(input_ids)
-        namespace, layout = self._identity.read()
-        size = namespace.block_tokens
+        size = self._block_tokens
         keys = block_keys(prompt, size, salt)
-        tensors: list[torch.Tensor] = []
-        with _tolerating("restore", *_STORE_TROUBLE):
-            store = self._store_for(namespace)
-            if found := store.lookup(keys):
-                targets = [spec.empty(found * size) for spec in layout]
-                tokens = min(
-                    read_blocks(store, keys[:found], targets, size) * size, len(prompt) - 1
-                )
-                tensors = [target[:, :, :tokens] for target in targets] if tokens else []
+        identify = functools.cache(self._identity.read)
+        tensors = self._read_if_unchanged(keys, identify)
+        namespace, layout = identify()
+        self._last = namespace, layout, self._core.device
+        if tensors is None:
+            tensors = []
+            with _tolerating("restore", *_STORE_TROUBLE):
+                tensors = self._read(self._store_for(namespace), layout, keys)
+        tokens = min(tensors[0].shape[2], len(prompt) - 1) if tensors else 0
+        tensors = [tensor[:, :, :tokens] for tensor in tensors] if tokens else []
         origin = Origin(prompt, keys, namespace, lambda model: self._check_same(model, namespace))
         return PromptCache(self._core.config, origin, tensors)
 
@@ -160,6 +164,38 @@ class PrefixCache:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _read_if_unchanged(
+        self, keys: list[bytes], identify: Callable[[], tuple[ModelNamespace, list[TensorSpec]]]
+    ) -> list[torch.Tensor] | None:
+        """Reads the blocks of the model as it last was, while `identify` sees what it is now.
+
+        On a GPU the two take about as long as each other. Returns None if the blocks are of no use.
+        """
+        (namespace, layout, device), opened = self._last, self._opened
+        # A model that has left a GPU must take no more of its memory.
+        if not opened or opened[0] != namespace or device != self._core.device:
+            return None
+        try:
+            tensors = self._read(opened[1], layout, keys, identify)
+        except kvtier.StoreError:
+            return None  # The caller's own attempt reports it, if it lasts.
+        return tensors if identify() == (namespace, layout) else None
+
+    def _read(
+        self,
+        store: kvtier.Store,
+        layout: list[TensorSpec],
+        keys: list[bytes],
+        meanwhile: Callable[[], object] | None = None,
+    ) -> list[torch.Tensor]:
+        """Returns the cache's tensors for the leading blocks that can be read, if there are any."""
+        size = self._block_tokens
+        if not (found := store.lookup(keys)):
+            return []
+        targets = [spec.empty(found * size) for spec in layout]
+        tokens = read_blocks(store, keys[:found], targets, size, meanwhile) * size
+        return [target[:, :, :tokens] for target in targets]
 
     def _check_open(self) -> None:
         if self._closed:
