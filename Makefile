@@ -22,7 +22,7 @@ TIDY_FILES = $(filter %.cc,$(CXX_FILES))
 PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help build demo bench test test-cpp test-python test-packaging test-sanitizers lint format \
+.PHONY: help build demo bench bench-gpu test test-cpp test-python test-packaging test-sanitizers lint format \
   wheel clean packages
 .NOTPARALLEL:
 
@@ -48,6 +48,9 @@ demo: .venv/models.installed build ## Store a real model's KV cache, and restore
 
 bench: build ## Measure this machine; ARGS go to `kvtier bench`
 	.venv/bin/kvtier bench $(ARGS)
+
+bench-gpu: .venv/models.installed build ## Measure this machine's GPU; ARGS go to kvtier.gpu_bench
+	.venv/bin/python -m kvtier.gpu_bench $(ARGS)
 
 test: test-cpp test-python ## Run the C++ and Python tests
 

@@ -16,6 +16,10 @@ def memory_tier(mib=64):
     return {"name": "dram", "type": "memory", "enabled": True, "capacity_gb": mib / 1024}
 
 
+def hbm_tier(mib=64):
+    return {"name": "hbm", "type": "hbm", "enabled": True, "capacity_gb": mib / 1024}
+
+
 def disk_tier(path, mib=256):
     return {
         "name": "disk",
