@@ -12,18 +12,18 @@ export CMAKE_GENERATOR := Ninja
 # pip's builds and plain CMake would call one compiler by two names, which ccache keeps apart.
 export CXX
 
-PACKAGES := ccache g++ git pkgconf python3-dev python3-venv \
+PACKAGES := ccache clang-14 g++ git pkgconf python3-dev python3-venv \
   libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
   liburing-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev \
   fio libseccomp2 mount util-linux libgmock-dev libgtest-dev librapidcheck-dev
 
-CXX_FILES = $(shell find include src tests -name '*.h' -o -name '*.cc')
+CXX_FILES = $(shell find include src tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 TIDY_FILES = $(filter %.cc,$(CXX_FILES))
 PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help build demo bench bench-gpu test test-cpp test-python test-packaging test-sanitizers lint format \
-  wheel clean packages
+.PHONY: help build demo bench bench-gpu test test-cpp test-python test-gpu test-packaging test-sanitizers lint \
+  format wheel clean packages
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -60,6 +60,11 @@ test-cpp: build
 
 test-python: .venv/models.installed build
 	.venv/bin/python -m pytest tests/python
+
+test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GPU
+	.venv/bin/cmake --build build/dev --target kvtier_gpu_hardware_tests
+	build/dev/tests/gpu/kvtier_gpu_hardware_tests
+	.venv/bin/python -m pytest tests/gpu
 
 test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
 	.venv/bin/python -m pytest tests/packaging

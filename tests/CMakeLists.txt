@@ -2,6 +2,7 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+list(FILTER test_sources EXCLUDE REGEX "/tests/gpu/[^/]*$")
 add_executable(kvtier_tests ${test_sources})
 target_include_directories(kvtier_tests PRIVATE .)
 target_compile_definitions(kvtier_tests PRIVATE KVTIER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -9,3 +10,5 @@ target_link_libraries(kvtier_tests PRIVATE kvtier_static GTest::gmock GTest::gte
 # Optimising the tests themselves would double the build, and gain nothing.
 target_compile_options(kvtier_tests PRIVATE -O0)
 gtest_discover_tests(kvtier_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+
+add_subdirectory(gpu)

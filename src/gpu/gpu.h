@@ -1,12 +1,15 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <span>
 
+#include "base/bytes.h"
 #include "base/clock.h"
+#include "base/fork.h"
 #include "block/pieces.h"
 #include "kvtier/buffers.h"
 #include "kvtier/status.h"
@@ -16,7 +19,8 @@
 
 namespace kvtier {
 
-/// One GPU, ready to copy. It lives as long as the process. A null Gpu* stands for host memory.
+/// One GPU, ready to copy, which lives as long as the process; or the GPUs behind a Device, which
+/// lives as long as that. A null Gpu* stands for host memory.
 class Gpu;
 
 /// The GPU that holds all of a batch's pieces, or null for host memory. Fails, naming the buffer,
@@ -43,6 +47,13 @@ struct GpuCopy {
   std::span<uint64_t> crcs;
   /// Leaves out the CRCs of the chunks that `to` does not touch.
   bool ranged = false;
+  /// Narrows all of the above to these chunks. The first CRC is then that of the first of them.
+  Range within{0, UINT64_MAX};
+
+  /// The bytes of the block that this is about.
+  [[nodiscard]] Range range() const {
+    return {within.begin, std::max(within.begin, std::min(within.end, EndOf(from)))};
+  }
 };
 
 /// Copies blocks between two places, at least one of them a GPU. It returns only when nothing is in
@@ -53,13 +64,21 @@ Result<> CopyWithGpu(std::span<const GpuCopy> copies, Gpu* to, Gpu* from);
 /// that copies reach it at the speed of the bus. Until then they are only slower.
 class HostRegion {
  public:
-  /// `ready_bytes` says how much of the memory, from its start, has pages behind it by now.
+  /// How much is registered at once.
+  static constexpr uint64_t kStepBytes = 8 * kMiB;
+
+  /// `ready_bytes` says how much of the memory, from its start, has pages behind it by now. Those
+  /// pages must stay: a GPU would go on using one that was given back to the system.
   HostRegion(std::span<std::byte> memory, std::function<uint64_t()> ready_bytes);
   HostRegion(const HostRegion&) = delete;
   HostRegion& operator=(const HostRegion&) = delete;
   ~HostRegion();
 
+  /// How much of the memory, from its start, GPUs can reach by now.
+  [[nodiscard]] uint64_t registered_bytes() const;
+
  private:
+  const uint64_t epoch_ = ForkEpoch();
   std::span<std::byte> memory_;
 };
 

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "base/thread.h"
-#include "gpu/gpu.h"
+#include "tier/gpu_batch.h"
 
 namespace kvtier {
 namespace {
@@ -13,8 +13,9 @@ bool CopyOut(const ReadOp& op, std::vector<std::byte>& bytes) {
   if (op.gpu != nullptr) {
     bytes.resize(op.block.size);
     const Piece to{bytes.data(), bytes.size(), 0};
-    const GpuCopy copy{.to = {&to, 1}, .from = op.into};
-    return CopyWithGpu({&copy, 1}, nullptr, op.gpu).has_value();
+    GpuBatch batch(1);
+    batch.Add({.to = {&to, 1}, .from = op.into});
+    return batch.Run(nullptr, op.gpu);
   }
   bytes.reserve(op.block.size);
   for (const Piece& piece : op.into) bytes.insert(bytes.end(), piece.data, piece.data + piece.size);
@@ -60,14 +61,14 @@ bool Flights::Await(const Flight& flight, Deadline deadline) {
 bool Flights::Serve(const Flight& flight, const BlockInfo& block, Pieces into, Gpu* gpu) {
   if (!HeaderMatches(flight.header, block)) return false;
   const Piece from{const_cast<std::byte*>(flight.bytes.data()), flight.bytes.size(), 0};
-  std::vector<uint64_t> crcs(ChunkCount(block.size));
-  const GpuCopy copy{.to = into, .from = {&from, 1}, .crcs = crcs};
-  if (gpu != nullptr && !CopyWithGpu({&copy, 1}, gpu, nullptr)) return false;
-  for (uint64_t chunk = 0; chunk < crcs.size(); ++chunk) {
-    if (gpu == nullptr) {
-      crcs[chunk] = CopyRange(into, copy.from, ChunkRange(chunk, block.size), CopyMode::kCached);
-    }
-    if (crcs[chunk] != ChunkCrc(flight.header, chunk)) return false;
+  GpuBatch batch(1);
+  batch.Add({.to = into, .from = {&from, 1}});
+  if (gpu != nullptr && !batch.Run(gpu, nullptr)) return false;
+  for (uint64_t chunk = 0; chunk < ChunkCount(block.size); ++chunk) {
+    const Range range = ChunkRange(chunk, block.size);
+    const uint64_t crc = gpu != nullptr ? batch.crcs(0)[chunk]
+                                        : CopyRange(into, {&from, 1}, range, CopyMode::kCached);
+    if (crc != ChunkCrc(flight.header, chunk)) return false;
   }
   return true;
 }

@@ -1,13 +1,16 @@
 #include "tier/disk_path.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "base/error.h"
 #include "tier/disk_format.h"
+#include "tier/gpu_batch.h"
 
 namespace kvtier {
 namespace {
@@ -19,8 +22,14 @@ class BlockJob {
   struct Purpose {
     size_t op;
     size_t count;
-    uint64_t crc = 0;
+    std::optional<uint64_t> crc{};  ///< Of what was read and delivered.
     bool handled = false;
+  };
+  /// A chunk on its way between host memory and a GPU.
+  struct HeldChunk {
+    Purpose* purpose;
+    const Part* part;
+    Pieces memory;
   };
 
   BlockJob(IoKind kind, Deadline deadline) : job_{.kind = kind, .deadline = deadline} {}
@@ -45,8 +54,9 @@ class BlockJob {
   }
 
   /// `chunk` takes a Purpose, its Part and its memory. `frames` takes a Purpose and its pages.
-  template <typename Chunk, typename Frames>
-  void Run(TransferEngine& engine, Chunk chunk, Frames frames) {
+  /// With `on_gpu`, `gpu_chunks` stands in for `chunk`, and takes several HeldChunks at once.
+  template <typename Chunk, typename GpuChunks, typename Frames>
+  void Run(TransferEngine& engine, bool on_gpu, Chunk chunk, GpuChunks gpu_chunks, Frames frames) {
     if (job_.kind == IoKind::kWrite) job_.barrier = chunks_;
     job_.handle = [&](size_t i, Pieces memory) {
       if (i < chunks_) {
@@ -56,6 +66,21 @@ class BlockJob {
       }
       purposes_[i].handled = true;
     };
+    if (on_gpu) {
+      job_.handle_on_gpu = [&](std::span<const HeldPart> parts) {
+        std::vector<HeldChunk> held;
+        held.reserve(parts.size());
+        for (const HeldPart& part : parts) {
+          if (part.index < chunks_) {
+            held.push_back({&purposes_[part.index], &job_.parts[part.index], part.memory()});
+          } else {
+            job_.handle(part.index, part.memory());
+          }
+        }
+        gpu_chunks(held);
+        for (const HeldChunk& each : held) each.purpose->handled = true;
+      };
+    }
     engine.Run(job_);
   }
 
@@ -98,6 +123,41 @@ uint64_t Deliver(const ReadOp& op, const Part& part, Pieces memory) {
   if (staged && !op.into.empty()) CopyRange(op.mirror, memory, part.range, CopyMode::kStreaming);
   const Pieces to = staged && op.into.empty() ? op.mirror : op.into;
   return CopyRange(to, memory, part.range, CopyMode::kStreaming);
+}
+
+/// The same for buffers on a GPU, which also makes the CRCs. False if it fails.
+bool DeliverToGpu(std::span<ReadOp* const> ops, std::span<const BlockJob::HeldChunk> chunks) {
+  GpuBatch batch(chunks.size());
+  for (const auto& [purpose, part, memory] : chunks) {
+    const ReadOp& op = *ops[purpose->op];
+    if (part->in_place.empty() && !op.mirror.empty()) {
+      CopyRange(op.mirror, memory, part->range, CopyMode::kStreaming);
+    }
+    batch.Add({.to = op.into, .from = memory, .within = part->range});
+  }
+  FinishStreaming();
+  if (!batch.Run(ops.front()->gpu, nullptr)) return false;
+  for (size_t i = 0; i < chunks.size(); ++i) chunks[i].purpose->crc = batch.crcs(i).front();
+  return true;
+}
+
+/// Notes the CRC of a chunk that is about to be written, unless its header has it already.
+void NoteCrc(WriteOp& op, const BlockJob::Purpose& purpose, const Part& part, uint64_t crc) {
+  if (!op.sealed && !purpose.handled) SetChunkCrc(op.header, part.range.begin / kChunkBytes, crc);
+}
+
+/// Stages chunks from a GPU. False if it fails.
+bool GatherFromGpu(std::span<WriteOp* const> ops, std::span<const BlockJob::HeldChunk> chunks) {
+  GpuBatch batch(chunks.size());
+  for (const auto& [purpose, part, memory] : chunks) {
+    batch.Add({.to = memory, .from = ops[purpose->op]->from, .within = part->range});
+  }
+  if (!batch.Run(nullptr, ops.front()->gpu)) return false;
+  for (size_t i = 0; i < chunks.size(); ++i) {
+    const auto& [purpose, part, memory] = chunks[i];
+    NoteCrc(*ops[purpose->op], *purpose, *part, batch.crcs(i).front());
+  }
+  return true;
 }
 
 void CheckFrame(ReadOp& op, std::span<std::byte> pages) {
@@ -143,7 +203,7 @@ void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in
   BlockJob job(IoKind::kRead, deadline);
   for (size_t i = 0; i < ops.size(); ++i) {
     const ReadOp& op = *ops[i];
-    const Pieces landing = op.mirror.empty() ? op.into : op.mirror;
+    const Pieces landing = op.mirror.empty() && op.gpu == nullptr ? op.into : op.mirror;
     for (uint64_t chunk = 0; chunk < ChunkCount(op.block.size); ++chunk) {
       const Range range = ChunkRange(chunk, op.block.size);
       if (op.ranged && BytesIn(op.into, range) == 0) continue;
@@ -153,10 +213,14 @@ void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in
   for (size_t i = 0; i < ops.size(); ++i) {
     job.AddFrame(i, ops[i]->lease.location, cached(*ops[i]));
   }
+  std::atomic<bool> gpu_failed = false;
   job.Run(
-      engine_,
+      engine_, !ops.empty() && ops.front()->gpu != nullptr,
       [&](BlockJob::Purpose& purpose, const Part& part, Pieces memory) {
         purpose.crc = Deliver(*ops[purpose.op], part, memory);
+      },
+      [&](std::span<const BlockJob::HeldChunk> chunks) {
+        if (!gpu_failed && !DeliverToGpu(ops, chunks)) gpu_failed = true;
       },
       [&](const BlockJob::Purpose& purpose, std::span<std::byte> pages) {
         for (ReadOp* op : ops.subspan(purpose.op, purpose.count)) CheckFrame(*op, pages);
@@ -165,7 +229,7 @@ void DiskPath::ReadOnce(std::span<ReadOp* const> ops, Deadline deadline, bool in
   job.ForEachChunk([&](const BlockJob::Purpose& purpose, uint64_t chunk) {
     ReadOp& op = *ops[purpose.op];
     if (op.status == Status::kOk && purpose.crc != ChunkCrc(op.header, chunk)) {
-      op.status = Status::kCorrupt;
+      op.status = purpose.crc ? Status::kCorrupt : Status::kRejected;
     }
   });
 }
@@ -180,23 +244,27 @@ void DiskPath::Write(std::span<WriteOp* const> ops, Deadline deadline) {
     }
     op.state = WriteState::kWritten;
     for (uint64_t chunk = 0; chunk < ChunkCount(op.block.size); ++chunk) {
-      job.AddChunk(i, op.lease.location, ChunkRange(chunk, op.block.size), op.from, cached_writes_);
+      job.AddChunk(i, op.lease.location, ChunkRange(chunk, op.block.size),
+                   op.gpu == nullptr ? op.from : Pieces(), cached_writes_);
     }
   }
   for (size_t i = 0; i < ops.size(); ++i) job.AddFrame(i, ops[i]->lease.location, cached_writes_);
+  std::atomic<bool> gpu_failed = false;
   job.Run(
-      engine_,
+      engine_, !ops.empty() && ops.front()->gpu != nullptr,
       [&](const BlockJob::Purpose& purpose, const Part& part, Pieces memory) {
         WriteOp& op = *ops[purpose.op];
         const bool staged = part.in_place.empty();
-        const bool wants_crc = !op.sealed && !purpose.handled;
-        if (!staged && !wants_crc) return;
-        const uint64_t crc =
-            CopyRange(staged ? memory : Pieces(), op.from, part.range, CopyMode::kCached);
-        if (wants_crc) SetChunkCrc(op.header, part.range.begin / kChunkBytes, crc);
+        if (!staged && (op.sealed || purpose.handled)) return;
+        NoteCrc(op, purpose, part,
+                CopyRange(staged ? memory : Pieces(), op.from, part.range, CopyMode::kCached));
+      },
+      [&](std::span<const BlockJob::HeldChunk> chunks) {
+        if (!gpu_failed && !GatherFromGpu(ops, chunks)) gpu_failed = true;
       },
       [&](const BlockJob::Purpose& purpose, std::span<std::byte> pages) {
         std::ranges::fill(pages, std::byte{0});
+        if (gpu_failed) return;
         for (WriteOp* op : ops.subspan(purpose.op, purpose.count)) {
           if (!op->sealed) SealWithCrc(op->header);
           WriteFrame(FrameIn(pages, op->lease.location).data(), op->lease.location, op->header);
@@ -205,6 +273,8 @@ void DiskPath::Write(std::span<WriteOp* const> ops, Deadline deadline) {
   job.ForEachFailure([&](size_t op, Status status) {
     ops[op]->state = status == Status::kTimeout ? WriteState::kTimeout : WriteState::kFailed;
   });
+  if (!gpu_failed) return;
+  for (WriteOp* op : ops) op->state = WriteState::kFailed;
 }
 
 // A page is rewritten with its other frames unchanged, so a torn write cannot harm them.

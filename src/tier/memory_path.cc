@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
+#include "tier/gpu_batch.h"
+
 namespace kvtier {
 namespace {
 
@@ -55,6 +57,63 @@ void ForEachRun(std::span<Op* const> ops, WorkerPool& workers, Copy copy) {
   });
 }
 
+/// A batch's blocks as they lie in the tier.
+template <typename Op>
+BufferList MapBlocks(TierMemory memory, std::span<Op* const> ops) {
+  BufferList blocks;
+  blocks.Reserve(ops.size(), ops.size());
+  std::vector<Piece> mapped;
+  for (const Op* op : ops) {
+    MapBlock(memory, op->lease, mapped);
+    blocks.StartBlock();
+    for (const Piece& piece : mapped) blocks.Append(piece.data, piece.size);
+  }
+  return blocks;
+}
+
+bool Skips(const ReadOp& op, uint64_t chunk) {
+  return op.ranged && BytesIn(op.into, ChunkRange(chunk, op.block.size)) == 0;
+}
+
+void ReadWithGpu(TierMemory memory, std::span<ReadOp* const> ops) {
+  const BufferList blocks = MapBlocks(memory, ops);
+  GpuBatch batch(ops.size());
+  for (size_t i = 0; i < ops.size(); ++i) {
+    batch.Add({.to = ops[i]->into, .from = blocks[i], .ranged = ops[i]->ranged});
+  }
+  const bool copied = batch.Run(ops.front()->gpu, memory.gpu);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    ReadOp& op = *ops[i];
+    const auto header = HeaderIn(memory, op.lease);
+    bool intact = copied && HeaderMatches(header, op.block);
+    for (uint64_t chunk = 0; intact && chunk < batch.crcs(i).size(); ++chunk) {
+      intact = Skips(op, chunk) || batch.crcs(i)[chunk] == ChunkCrc(header, chunk);
+    }
+    if (!intact) op.status = copied ? Status::kCorrupt : Status::kRejected;
+  }
+}
+
+/// Either every op has a source, or none has.
+void WriteWithGpu(TierMemory memory, std::span<WriteOp* const> ops) {
+  if (ops.empty()) return;
+  const bool in_place = ops.front()->from.empty();
+  const BufferList blocks = MapBlocks(memory, ops);
+  GpuBatch batch(ops.size());
+  for (size_t i = 0; i < ops.size(); ++i) {
+    batch.Add(in_place ? GpuCopy{.from = blocks[i]}
+                       : GpuCopy{.to = blocks[i], .from = ops[i]->from});
+  }
+  const bool copied =
+      in_place ? batch.Run(nullptr, memory.gpu) : batch.Run(memory.gpu, ops.front()->gpu);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (!copied) ops[i]->state = WriteState::kFailed;
+    if (!copied || ops[i]->sealed) continue;
+    for (uint64_t chunk = 0; chunk < batch.crcs(i).size(); ++chunk) {
+      SetChunkCrc(HeaderIn(memory, ops[i]->lease), chunk, batch.crcs(i)[chunk]);
+    }
+  }
+}
+
 }  // namespace
 
 void MapBlock(TierMemory memory, const Lease& lease, std::vector<Piece>& pieces) {
@@ -72,6 +131,9 @@ void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool&
     op->status = Status::kOk;
     total += op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size;
   }
+  if (!ops.empty() && (memory.gpu != nullptr || ops.front()->gpu != nullptr)) {
+    return ReadWithGpu(memory, ops);
+  }
   const CopyMode mode = total >= kStreamingReadBytes ? CopyMode::kStreaming : CopyMode::kCached;
   ForEachRun(ops, workers, [&](ReadOp& op, uint64_t first, uint64_t end, auto& mapped) {
     const auto header = HeaderIn(memory, op.lease);
@@ -82,9 +144,8 @@ void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool&
     MapBlock(memory, op.lease, mapped);
     bool intact = true;
     for (uint64_t chunk = first; chunk < end; ++chunk) {
-      const Range range = ChunkRange(chunk, op.block.size);
-      if (op.ranged && BytesIn(op.into, range) == 0) continue;
-      const uint64_t crc = CopyRange(op.into, mapped, range, mode);
+      if (Skips(op, chunk)) continue;
+      const uint64_t crc = CopyRange(op.into, mapped, ChunkRange(chunk, op.block.size), mode);
       intact &= crc == ChunkCrc(header, chunk);
     }
     if (!intact || (first == 0 && !HeaderMatches(header, op.block))) {
@@ -94,9 +155,14 @@ void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool&
 }
 
 void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool& workers) {
+  const auto by_gpu = [&](const WriteOp& op) {
+    return memory.gpu != nullptr || (op.gpu != nullptr && !op.from.empty());
+  };
   // A block of one chunk has one writer, who makes its header too. Others may have several.
-  const auto shared = [](const WriteOp& op) { return op.block.size > kChunkBytes; };
+  const auto shared = [&](const WriteOp& op) { return op.block.size > kChunkBytes || by_gpu(op); };
   std::vector<WriteOp*> copies;
+  std::vector<WriteOp*> gpu_copies;
+  std::vector<WriteOp*> gpu_in_place;
   copies.reserve(ops.size());
   for (WriteOp* op : ops) {
     if (op->sealed) {
@@ -104,9 +170,12 @@ void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool&
     } else if (shared(*op)) {
       StartHeader(HeaderIn(memory, op->lease), op->block, op->parent);
     }
-    if (!op->sealed || !op->from.empty()) copies.push_back(op);
     op->state = WriteState::kWritten;
+    if (op->sealed && op->from.empty()) continue;
+    (!by_gpu(*op) ? copies : op->from.empty() ? gpu_in_place : gpu_copies).push_back(op);
   }
+  WriteWithGpu(memory, gpu_copies);
+  WriteWithGpu(memory, gpu_in_place);
   ForEachRun<WriteOp>(
       copies, workers, [&](WriteOp& op, uint64_t first, uint64_t end, auto& mapped) {
         const auto header = HeaderIn(memory, op.lease);
@@ -122,7 +191,7 @@ void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool&
         }
         if (own_header) SealWithCrc(header);
       });
-  for (WriteOp* op : copies) {
+  for (WriteOp* op : ops) {
     if (!op->sealed && shared(*op)) SealWithCrc(HeaderIn(memory, op->lease));
   }
 }

@@ -26,10 +26,10 @@ inline std::span<std::byte> HeaderIn(TierMemory memory, const Lease& lease) {
   return {memory.headers + lease.location.header_at, lease.location.header_bytes};
 }
 
-/// Sets each op's status to kOk or kCorrupt.
+/// Sets each op's status to kOk or kCorrupt, or to kRejected if a GPU fails.
 void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool& workers);
 
-/// Takes each op from kReserved to kWritten, with a sealed header.
+/// Takes each op from kReserved to kWritten, with a sealed header, or to kFailed if a GPU fails.
 void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool& workers);
 
 }  // namespace kvtier

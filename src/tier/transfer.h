@@ -31,6 +31,15 @@ struct Part {
   Status status = Status::kIoError;
 };
 
+/// A part, and the memory that holds its range for the moment.
+struct HeldPart {
+  size_t index;
+  Pieces in_place;
+  Piece staged;
+
+  [[nodiscard]] Pieces memory() const { return in_place.empty() ? Pieces(&staged, 1) : in_place; }
+};
+
 struct TransferJob {
   IoKind kind = IoKind::kRead;
   Deadline deadline;
@@ -39,6 +48,8 @@ struct TransferJob {
   /// Called, on any thread, with a part's index and the memory that holds its range: before the
   /// part is written, or after it has been read. If a write is tried again, so is this.
   std::function<void(size_t, Pieces)> handle;
+  /// For memory that a GPU copies, this is called instead, with as many parts as are at hand.
+  std::function<void(std::span<const HeldPart>)> handle_on_gpu;
   /// Parts from this one on are written only once all before it have been handled.
   size_t barrier = SIZE_MAX;
 };

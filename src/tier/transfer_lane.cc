@@ -57,15 +57,25 @@ uint64_t TransferLane::Run(TransferPlan& plan, uint32_t depth) {
     idle_.push_back(index);
     idle_staging_.push_back(staging_.data() + index * plan.largest_group_bytes);
   }
+  if (plan.job.handle_on_gpu) OfferStagingToGpus(depth * plan.largest_group_bytes);
+  held_.clear();
+  landed_.clear();
   retries_.clear();
   tallies_.assign(volumes_.size(), {});
   transfers_ = 0;
   try {
     while (true) {
-      while (in_flight_ < depth && StartNext()) {
+      while (in_flight_ + landed_.size() < depth && StartNext()) {
         // A read from the page cache is done already, and its bytes are in the CPU's cache now.
         Io* io = plan.cached_read ? queue_->Wait({}) : nullptr;
         if (io != nullptr) Complete(Retire(*io));
+      }
+      if (!landed_.empty()) {
+        // A GPU's copy is slow to start, so it takes every read that has finished by now. It stops
+        // at half the depth, which leaves the drive the other half to work on meanwhile.
+        Io* io = in_flight_ > 0 && landed_.size() < depth / 2 ? queue_->Wait({}) : nullptr;
+        io != nullptr ? Complete(Retire(*io)) : HandleOnGpu();
+        continue;
       }
       if (in_flight_ == 0) break;
       Complete(Await());
@@ -80,6 +90,33 @@ uint64_t TransferLane::Run(TransferPlan& plan, uint32_t depth) {
     if (tally.parts > 0) volumes_[i]->breaker.Record(tally.parts, tally.failures, tally.error);
   }
   return transfers_;
+}
+
+void TransferLane::OfferStagingToGpus(uint64_t used_bytes) {
+  offered_bytes_ = std::max(offered_bytes_.load(), RoundUp(used_bytes, HostRegion::kStepBytes));
+  if (offered_) return;
+  offered_.emplace(std::span(staging_.data(), staging_.size()),
+                   [this] { return offered_bytes_.load(); });
+}
+
+void TransferLane::Handle(const HeldPart& part) {
+  if (plan_->job.handle_on_gpu) {
+    held_.push_back(part);
+  } else {
+    plan_->job.handle(part.index, part.memory());
+  }
+}
+
+void TransferLane::HandleOnGpu() {
+  if (!held_.empty()) plan_->job.handle_on_gpu(held_);
+  held_.clear();
+  for (const uint32_t index : landed_) Free(index);
+  landed_.clear();
+}
+
+void TransferLane::Free(uint32_t index) {
+  idle_.push_back(index);
+  if (flights_[index].staging != nullptr) idle_staging_.push_back(flights_[index].staging);
 }
 
 bool TransferLane::StartNext() {
@@ -120,14 +157,13 @@ void TransferLane::Start(Group group) {
   for (Io& io : flight.ios) Submit(io);
 }
 
-/// Calls `visit` with the index of each part of a flight, and the memory that holds it.
+/// Calls `visit` with a HeldPart for each part of a flight.
 template <typename Visit>
 void TransferLane::ForEachPart(uint32_t index, Visit visit) {
   std::byte* staged = flights_[index].staging;
   for (size_t i = flights_[index].group.first; i < flights_[index].group.end; ++i) {
     const Part& part = plan_->job.parts[i];
-    const Piece piece{staged, part.range.size(), part.range.begin};
-    visit(i, part.in_place.empty() ? Pieces(&piece, 1) : part.in_place);
+    visit(HeldPart{i, part.in_place, {staged, part.range.size(), part.range.begin}});
     if (part.in_place.empty()) staged += PaddedBytes(part);
   }
 }
@@ -142,15 +178,16 @@ void TransferLane::Prepare(uint32_t index) {
     idle_staging_.pop_back();
   }
   flight.vectors.clear();
-  ForEachPart(index, [&](size_t i, Pieces memory) {
-    const Part& part = job.parts[i];
+  ForEachPart(index, [&](const HeldPart& held) {
+    const Part& part = job.parts[held.index];
     const uint64_t padding = PaddedBytes(part) - part.range.size();  // Only staged parts have any.
-    ForEachPiece(memory, part.range, [&](const Piece& piece) {
+    ForEachPiece(held.memory(), part.range, [&](const Piece& piece) {
       Append(flight.vectors, piece.data, piece.size + padding);
       if (job.kind == IoKind::kWrite) std::memset(piece.data + piece.size, 0, padding);
     });
-    if (job.kind == IoKind::kWrite) job.handle(i, memory);
+    if (job.kind == IoKind::kWrite) Handle(held);
   });
+  if (job.kind == IoKind::kWrite) HandleOnGpu();
 
   const Part& first = job.parts[flight.group.first];
   Volume& volume = *volumes_[first.volume];
@@ -222,8 +259,11 @@ void TransferLane::Finish(uint32_t index) {
   TransferJob& job = plan_->job;
   const Flight& flight = flights_[index];
   const Group group = flight.group;
-  idle_.push_back(index);
-  if (flight.staging != nullptr) idle_staging_.push_back(flight.staging);
+  if (job.handle_on_gpu && job.kind == IoKind::kRead && flight.status == Status::kOk) {
+    landed_.push_back(index);
+  } else {
+    Free(index);
+  }
   if (flight.status != Status::kOk && group.end - group.first > 1) {
     // Each part is tried alone, so that a bad sector costs only the block that lies on it.
     for (size_t i = group.first; i < group.end; ++i) retries_.push_back({i, i + 1});
@@ -243,9 +283,9 @@ void TransferLane::Finish(uint32_t index) {
     ++tally.failures;
     tally.error = flight.error;
   }
-  ForEachPart(index, [&](size_t i, Pieces memory) {
-    job.parts[i].status = flight.status;
-    if (job.kind == IoKind::kRead && flight.status == Status::kOk) job.handle(i, memory);
+  ForEachPart(index, [&](const HeldPart& held) {
+    job.parts[held.index].status = flight.status;
+    if (job.kind == IoKind::kRead && flight.status == Status::kOk) Handle(held);
   });
   if (job.kind == IoKind::kRead) FinishStreaming();
 }

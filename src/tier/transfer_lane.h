@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/mapping.h"
 #include "device/io_queue.h"
+#include "gpu/gpu.h"
 #include "tier/transfer_plan.h"
 
 namespace kvtier {
@@ -49,6 +52,10 @@ class TransferLane {
   Io& Retire(Io& io);
   void Complete(Io& io);
   void Finish(uint32_t index);
+  void Free(uint32_t index);
+  void Handle(const HeldPart& part);
+  void HandleOnGpu();
+  void OfferStagingToGpus(uint64_t used_bytes);
   template <typename Visit>
   void ForEachPart(uint32_t index, Visit visit);
 
@@ -57,6 +64,8 @@ class TransferLane {
   const std::unique_ptr<IoQueue> uring_;
   const std::unique_ptr<IoQueue> threads_ = MakeThreadQueue();
   Mapping staging_;
+  std::atomic<uint64_t> offered_bytes_ = 0;
+  std::optional<HostRegion> offered_;
   std::vector<Flight> flights_;
 
   TransferPlan* plan_ = nullptr;
@@ -65,7 +74,9 @@ class TransferLane {
   std::vector<std::byte*>
       idle_staging_;  // The last used is reused first, while it is in the cache.
   std::vector<Group> retries_;
-  std::vector<Tally> tallies_;  // For each volume.
+  std::vector<HeldPart> held_;    // Parts that wait for a GPU to copy them,
+  std::vector<uint32_t> landed_;  // and the finished reads that hold them.
+  std::vector<Tally> tallies_;    // For each volume.
   uint32_t in_flight_ = 0;
   uint64_t transfers_ = 0;
 };
