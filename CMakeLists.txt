@@ -36,14 +36,14 @@ include(cmake/dependencies.cmake)
 # The command, the Python modules and the tests link the library statically, internals included.
 file(GLOB library_sources CONFIGURE_DEPENDS
      src/api/*.cc src/base/*.cc src/block/*.cc src/config/*.cc src/device/*.cc src/gpu/*.cc
-     src/host/*.cc
+     src/host/*.cc src/host/*/*.cc
      src/policy/*.cc src/pool/*.cc src/tier/*.cc)
 add_library(kvtier_objects OBJECT ${library_sources})
 target_include_directories(kvtier_objects PUBLIC include src)
 target_compile_definitions(kvtier_objects PRIVATE KVTIER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtier_objects
   PUBLIC tl::expected fmt::fmt Threads::Threads PkgConfig::isal PkgConfig::numa PkgConfig::sqlite
-         PkgConfig::uring PkgConfig::yaml spdlog::spdlog)
+         PkgConfig::sodium PkgConfig::uring PkgConfig::yaml spdlog::spdlog)
 include(cmake/gpu.cmake)
 add_library(kvtier_static STATIC)
 target_link_libraries(kvtier_static PUBLIC kvtier_objects)

@@ -33,9 +33,6 @@ Result<> CheckLineage(const Lineage& lineage) {
 Result<> CheckBuffers(Keys keys, const BufferList& buffers, bool whole) {
   KVTIER_TRY(CheckKeys(keys));
   KVTIER_TRY(CheckCount(keys, buffers.size(), "buffers"));
-  if (buffers.kind() != MemoryKind::kHost) {
-    return Fail(kMisuse, "this build cannot reach GPU memory; copy the data to host memory first");
-  }
   for (size_t i = 0; i < buffers.size(); ++i) {
     uint64_t next = 0;
     for (const Piece& piece : buffers[i]) {
@@ -94,6 +91,7 @@ Result<std::optional<BufferList>> CheckRanges(Keys keys, const BufferList& buffe
   if (ordered) return std::nullopt;
 
   BufferList sorted(buffers.kind());
+  sorted.set_stream(buffers.stream());
   std::vector<Piece> pieces;
   for (size_t i = 0; i < buffers.size(); ++i) {
     pieces.assign(buffers[i].begin(), buffers[i].end());

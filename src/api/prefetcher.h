@@ -3,14 +3,14 @@
 #include <atomic>
 
 #include "base/task_queue.h"
-#include "pool/session.h"
+#include "pool/backend.h"
 
 namespace kvtier {
 
-/// Warms a session's blocks in the background. Thread-safe.
+/// Warms a backend's blocks in the background. Thread-safe.
 class Prefetcher {
  public:
-  explicit Prefetcher(Session& session) : session_(session) {}
+  explicit Prefetcher(Backend& backend) : backend_(backend) {}
 
   /// Drops the keys if too many are waiting.
   void Add(Keys keys);
@@ -18,7 +18,7 @@ class Prefetcher {
   void Stop() { stopped_ = true; }
 
  private:
-  Session& session_;
+  Backend& backend_;
   std::atomic<bool> stopped_ = false;
   std::atomic<size_t> waiting_keys_ = 0;
   TaskQueue thread_{"kvtier-prefetch", 1};

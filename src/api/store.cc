@@ -4,19 +4,27 @@
 #include <utility>
 
 #include "api/arguments.h"
+#include "api/placement.h"
 #include "api/store_impl.h"
 #include "base/log.h"
-#include "host/registry.h"
 
 namespace kvtier {
 namespace {
 
-/// Makes the Views or Reservations for a session's loans. `fill` reaches their private members.
+/// Makes the Views or Reservations for a backend's loans. `fill` reaches their private members.
 template <typename Holder, typename Fill>
-std::vector<Holder> Wrap(std::vector<Session::Loan> loans, Fill fill) {
+std::vector<Holder> Wrap(std::vector<Loan> loans, Fill fill) {
   std::vector<Holder> holders(loans.size());
   for (size_t i = 0; i < loans.size(); ++i) fill(holders[i], loans[i]);
   return holders;
+}
+
+/// Runs `call`, which takes Buffers and a deadline.
+template <typename Call>
+Result<Statuses> Transfer(const Backend& backend, const BufferList& buffers, Call call) {
+  const auto placement = Placement::Of(buffers);
+  KVTIER_TRY(placement);
+  return placement->Run(backend, buffers, backend.deadlines().Call(CostOf(buffers)), call);
 }
 
 size_t CountOk(const Statuses& statuses) {
@@ -32,9 +40,9 @@ Result<Store> Store::Open(const Config& config, const Namespace& name_space) {
       return Fail(ErrorCode::kInvalidArgument, "the namespace takes {} bytes; the limit is {}",
                   name_space.encoded().size(), kMaxNamespaceBytes);
     }
-    auto pool = AcquirePool(config);
-    KVTIER_TRY(pool);
-    return Store(std::make_unique<Impl>(*std::move(pool), name_space));
+    auto member = Member::Join(config, name_space.encoded());
+    KVTIER_TRY(member);
+    return Store(std::make_unique<Impl>(*std::move(member)));
   });
 }
 
@@ -59,14 +67,14 @@ Result<> Store::Close() { return impl_ ? impl_->Close() : Result<>(); }
 Result<size_t> Store::Lookup(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<size_t> {
     KVTIER_TRY(CheckKeys(keys));
-    return impl.session().Lookup(keys);
+    return impl.backend().Lookup(keys);
   });
 }
 
 Result<std::vector<bool>> Store::Contains(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<std::vector<bool>> {
     KVTIER_TRY(CheckKeys(keys));
-    const Statuses statuses = impl.session().Find(keys, Probe::kPeek);
+    const Statuses statuses = impl.backend().Find(keys, Probe::kPeek);
     std::vector<bool> present(keys.size());
     for (size_t i = 0; i < keys.size(); ++i) present[i] = statuses[i] == Status::kOk;
     return present;
@@ -76,14 +84,14 @@ Result<std::vector<bool>> Store::Contains(Keys keys) {
 Result<size_t> Store::Touch(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<size_t> {
     KVTIER_TRY(CheckKeys(keys));
-    return CountOk(impl.session().Find(keys, Probe::kUseAll));
+    return CountOk(impl.backend().Find(keys, Probe::kUseAll));
   });
 }
 
 Result<size_t> Store::Prefetch(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<size_t> {
     KVTIER_TRY(CheckKeys(keys));
-    const size_t present = CountOk(impl.session().Find(keys, Probe::kUseAll));
+    const size_t present = CountOk(impl.backend().Find(keys, Probe::kUseAll));
     if (present > 0) impl.prefetcher().Add(keys);
     return present;
   });
@@ -92,9 +100,9 @@ Result<size_t> Store::Prefetch(Keys keys) {
 Result<Statuses> Store::Get(Keys keys, const BufferList& buffers) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Statuses> {
     KVTIER_TRY(CheckGet(keys, buffers));
-    Session& session = impl.session();
-    return session.Get(keys, buffers, ReadMode::kWhole, {},
-                       session.DeadlineFor(Session::CostOf(buffers)));
+    return Transfer(impl.backend(), buffers, [&](Buffers into, Deadline deadline) {
+      return impl.backend().Get(keys, into, ReadMode::kWhole, {}, deadline);
+    });
   });
 }
 
@@ -103,24 +111,26 @@ Result<Statuses> Store::GetRanges(Keys keys, const BufferList& buffers,
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Statuses> {
     const auto sorted = CheckRanges(keys, buffers, write_ids.size());
     KVTIER_TRY(sorted);
-    Session& session = impl.session();
-    return session.Get(keys, sorted->has_value() ? **sorted : buffers, ReadMode::kRanges, write_ids,
-                       session.DeadlineFor(Session::CostOf(buffers)));
+    return Transfer(impl.backend(), sorted->has_value() ? **sorted : buffers,
+                    [&](Buffers into, Deadline deadline) {
+                      return impl.backend().Get(keys, into, ReadMode::kRanges, write_ids, deadline);
+                    });
   });
 }
 
 Result<Statuses> Store::Put(Keys keys, const BufferList& buffers, const Lineage& lineage) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Statuses> {
     KVTIER_TRY(CheckPut(keys, buffers, lineage));
-    Session& session = impl.session();
-    return session.Put(keys, buffers, lineage, session.DeadlineFor(Session::CostOf(buffers)));
+    return Transfer(impl.backend(), buffers, [&](Buffers from, Deadline deadline) {
+      return impl.backend().Put(keys, from, lineage, deadline);
+    });
   });
 }
 
 Result<std::vector<View>> Store::Pin(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<std::vector<View>> {
     KVTIER_TRY(CheckKeys(keys));
-    return Wrap<View>(impl.session().Pin(keys), [](View& view, Session::Loan& loan) {
+    return Wrap<View>(impl.backend().Pin(keys), [](View& view, Loan& loan) {
       view.status_ = loan.status;
       view.hold_ = std::move(loan.hold);
     });
@@ -131,8 +141,9 @@ Result<std::vector<Reservation>> Store::Reserve(Keys keys, std::span<const uint6
                                                 const Lineage& lineage) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<std::vector<Reservation>> {
     KVTIER_TRY(CheckReserve(keys, sizes, lineage));
-    return Wrap<Reservation>(impl.session().Reserve(keys, sizes, lineage),
-                             [](Reservation& reservation, Session::Loan& loan) {
+    return Wrap<Reservation>(impl.backend().Reserve(keys, sizes, lineage),
+                             [&](Reservation& reservation, Loan& loan) {
+                               if (loan.hold) loan.hold->intent.store = impl.id();
                                reservation.status_ = loan.status;
                                reservation.hold_ = std::move(loan.hold);
                              });
@@ -141,35 +152,38 @@ Result<std::vector<Reservation>> Store::Reserve(Keys keys, std::span<const uint6
 
 Result<Statuses> Store::Commit(std::span<Reservation> reservations) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Statuses> {
+    uint64_t bytes = 0;
     for (const Reservation& reservation : reservations) {
-      if (reservation.hold_ && !impl.session().Owns(*reservation.hold_)) {
+      if (reservation.hold_ && reservation.hold_->intent.store != impl.id()) {
         return Fail(ErrorCode::kInvalidArgument, "a reservation belongs to another store");
       }
+      bytes += CostOf(reservation.bytes().size());
     }
     std::vector<std::unique_ptr<Hold>> holds;
     holds.reserve(reservations.size());
     for (Reservation& reservation : reservations) holds.push_back(std::move(reservation.hold_));
-    return impl.session().Commit(holds);
+    return impl.backend().Commit(holds, impl.backend().deadlines().Call(bytes));
   });
 }
 
 Result<Statuses> Store::Remove(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Statuses> {
     KVTIER_TRY(CheckKeys(keys));
-    return impl.session().Remove(keys, impl.session().RemoveDeadline(keys));
+    return impl.backend().Remove(keys, impl.backend().deadlines().Remove(keys.size()));
   });
 }
 
 Result<> Store::Clear() {
-  return Impl::Enter(impl_, [](Impl& impl) { return impl.session().Clear(); });
+  return Impl::Enter(
+      impl_, [](Impl& impl) { return impl.backend().Clear(impl.backend().deadlines().Flush()); });
 }
 
 Result<> Store::Flush() {
-  return Impl::Enter(impl_, [](Impl& impl) { return impl.session().Flush(); });
+  return Impl::Enter(impl_, [](Impl& impl) { return impl.backend().Flush(); });
 }
 
 Result<Stats> Store::GetStats() const {
-  return Impl::Enter(impl_, [](Impl& impl) -> Result<Stats> { return impl.session().GetStats(); });
+  return Impl::Enter(impl_, [](Impl& impl) -> Result<Stats> { return impl.backend().GetStats(); });
 }
 
 }  // namespace kvtier

@@ -16,7 +16,7 @@ Result<> Store::Impl::Close() {
   const std::scoped_lock no_calls(calls_);
   requests_ = nullptr;
   return CatchAll([&] {
-    Result<> flushed = session_->Flush();
+    Result<> flushed = backend_->FlushBeforeClosing();
     // Open() warned that there is no disk, and an engine that only wants to stop should not fail
     // for it.
     if (!flushed && flushed.error().code == ErrorCode::kUnavailable) {
@@ -26,14 +26,14 @@ Result<> Store::Impl::Close() {
     // What is left touches none of the caller's memory, but its threads may be stuck on a drive.
     // So another thread takes it apart, and is waited for only so long.
     const bool stuck = !flushed && flushed.error().code == ErrorCode::kTimeout;
-    const Deadline deadline = stuck ? Now() : session_->FlushDeadline(0);
+    const Deadline deadline = stuck ? Now() : backend_->deadlines().Flush();
     const auto done = std::make_shared<std::promise<void>>();
     const std::future<void> finished = done->get_future();
     std::jthread closer = StartThread(
         "kvtier-close",
-        [done, session = std::move(session_), prefetcher = std::move(prefetcher_)]() mutable {
+        [done, backend = std::move(backend_), prefetcher = std::move(prefetcher_)]() mutable {
           prefetcher = nullptr;
-          session = nullptr;
+          backend = nullptr;
           done->set_value();
         });
     if (finished.wait_until(deadline) != std::future_status::ready) closer.detach();

@@ -12,8 +12,8 @@
 #include "api/requests.h"
 #include "base/error.h"
 #include "base/fork.h"
+#include "host/member.h"
 #include "kvtier/store.h"
-#include "pool/session.h"
 
 namespace kvtier {
 
@@ -31,8 +31,7 @@ std::invoke_result_t<Function> CatchAll(Function function) {
 /// A store's lifetime: it lets calls in while the store is open and in the process that opened it.
 class Store::Impl {
  public:
-  Impl(std::shared_ptr<Pool> pool, const Namespace& name_space)
-      : session_(std::make_shared<Session>(std::move(pool), "", name_space.encoded())) {}
+  explicit Impl(std::shared_ptr<Member> backend) : backend_(std::move(backend)) {}
 
   /// Calls `function`, which returns a Result, with the open store. `impl` is null after a move.
   template <typename Function>
@@ -51,18 +50,20 @@ class Store::Impl {
   Result<> Close();
 
   [[nodiscard]] bool inherited() const { return fork_epoch_ != ForkEpoch(); }
-  Session& session() { return *session_; }
+  [[nodiscard]] uint64_t id() const { return id_; }
+  Backend& backend() { return *backend_; }
   Prefetcher& prefetcher() { return *prefetcher_; }
   Requests& requests() { return *requests_; }
 
  private:
   const uint64_t fork_epoch_ = ForkEpoch();
+  const uint64_t id_ = Hold::NewLenderId();
   std::atomic<bool> closing_ = false;
   std::mutex close_mutex_;
   std::shared_mutex calls_;
-  std::shared_ptr<Session> session_;
+  std::shared_ptr<Member> backend_;
   std::unique_ptr<Requests> requests_ = std::make_unique<Requests>();
-  std::shared_ptr<Prefetcher> prefetcher_ = std::make_shared<Prefetcher>(*session_);
+  std::shared_ptr<Prefetcher> prefetcher_ = std::make_shared<Prefetcher>(*backend_);
 };
 
 }  // namespace kvtier

@@ -4,24 +4,31 @@
 #include <utility>
 
 #include "api/arguments.h"
+#include "api/placement.h"
 #include "api/store_impl.h"
 
 namespace kvtier {
 namespace {
 
-/// Submits `call`, which takes a Completion, keys, buffers and a deadline. The deadline also grows
-/// with the bytes of the requests ahead, which the caller has chosen to wait for.
+/// Submits `call`, which takes a Completion, keys, Buffers and a deadline, and returns statuses.
+/// The deadline also grows with the bytes of the requests ahead, which the caller has chosen to
+/// wait for.
 template <typename Call>
-Result<Ticket> SubmitTransfer(Requests& requests, const Session& session, Keys keys,
+Result<Ticket> SubmitTransfer(Requests& requests, const Backend& backend, Keys keys,
                               BufferList buffers, Call call) {
-  const uint64_t bytes = Session::CostOf(buffers);
-  const Deadline deadline = session.DeadlineFor(requests.bytes_ahead() + bytes);
+  const auto placement = Placement::Of(buffers);
+  KVTIER_TRY(placement);
+  const uint64_t bytes = CostOf(buffers);
+  const Deadline deadline = backend.deadlines().Call(requests.bytes_ahead() + bytes);
   const auto owned_keys = std::make_shared<OwnedKeys>(keys);
   const auto owned_buffers = std::make_shared<BufferList>(std::move(buffers));
-  return requests.Submit(keys.size(), bytes, deadline,
-                         [=, call = std::move(call)](Completion& done) {
-                           call(done, owned_keys->keys(), *owned_buffers, deadline);
-                         });
+  return requests.Submit(
+      keys.size(), bytes, deadline, [=, &backend, call = std::move(call)](Completion& done) {
+        done.statuses =
+            placement->Run(backend, *owned_buffers, deadline, [&](Buffers placed, Deadline until) {
+              return call(done, owned_keys->keys(), placed, until);
+            });
+      });
 }
 
 }  // namespace
@@ -30,7 +37,7 @@ Result<Ticket> Store::SubmitLookup(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckKeys(keys));
     return impl.requests().Submit(keys.size(), 0, {}, [&](Completion& done) {
-      done.statuses.assign(impl.session().Lookup(keys), Status::kOk);
+      done.statuses.assign(impl.backend().Lookup(keys), Status::kOk);
       done.statuses.resize(keys.size(), Status::kMiss);
     });
   });
@@ -40,7 +47,7 @@ Result<Ticket> Store::SubmitContains(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckKeys(keys));
     return impl.requests().Submit(keys.size(), 0, {}, [&](Completion& done) {
-      done.statuses = impl.session().Find(keys, Probe::kPeek);
+      done.statuses = impl.backend().Find(keys, Probe::kPeek);
     });
   });
 }
@@ -48,11 +55,11 @@ Result<Ticket> Store::SubmitContains(Keys keys) {
 Result<Ticket> Store::SubmitGet(Keys keys, BufferList buffers) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckGet(keys, buffers));
-    Session& session = impl.session();
+    Backend& backend = impl.backend();
     return SubmitTransfer(
-        impl.requests(), session, keys, std::move(buffers),
-        [&session](Completion& done, Keys all, const BufferList& into, Deadline deadline) {
-          done.statuses = session.Get(all, into, ReadMode::kWhole, {}, deadline);
+        impl.requests(), backend, keys, std::move(buffers),
+        [&backend](Completion& /*done*/, Keys all, Buffers into, Deadline deadline) {
+          return backend.Get(all, into, ReadMode::kWhole, {}, deadline);
         });
   });
 }
@@ -63,13 +70,12 @@ Result<Ticket> Store::SubmitGetRanges(Keys keys, BufferList buffers,
     auto sorted = CheckRanges(keys, buffers, write_ids.size());
     KVTIER_TRY(sorted);
     write_ids.resize(keys.size());
-    Session& session = impl.session();
+    Backend& backend = impl.backend();
     return SubmitTransfer(
-        impl.requests(), session, keys, std::move(*sorted).value_or(std::move(buffers)),
-        [&session, write_ids](Completion& done, Keys all, const BufferList& into,
-                              Deadline deadline) {
+        impl.requests(), backend, keys, std::move(*sorted).value_or(std::move(buffers)),
+        [&backend, write_ids](Completion& done, Keys all, Buffers into, Deadline deadline) {
           done.write_ids = write_ids;
-          done.statuses = session.Get(all, into, ReadMode::kRanges, done.write_ids, deadline);
+          return backend.Get(all, into, ReadMode::kRanges, done.write_ids, deadline);
         });
   });
 }
@@ -77,12 +83,12 @@ Result<Ticket> Store::SubmitGetRanges(Keys keys, BufferList buffers,
 Result<Ticket> Store::SubmitPut(Keys keys, BufferList buffers, const Lineage& lineage) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckPut(keys, buffers, lineage));
-    Session& session = impl.session();
+    Backend& backend = impl.backend();
     return SubmitTransfer(
-        impl.requests(), session, keys, std::move(buffers),
-        [&session, parent = std::optional<std::string>(lineage.parent), chain = lineage.chain](
-            Completion& done, Keys all, const BufferList& from, Deadline deadline) {
-          done.statuses = session.Put(all, from, {parent, chain}, deadline);
+        impl.requests(), backend, keys, std::move(buffers),
+        [&backend, parent = std::optional<std::string>(lineage.parent), chain = lineage.chain](
+            Completion& /*done*/, Keys all, Buffers from, Deadline deadline) {
+          return backend.Put(all, from, {parent, chain}, deadline);
         });
   });
 }
@@ -90,11 +96,11 @@ Result<Ticket> Store::SubmitPut(Keys keys, BufferList buffers, const Lineage& li
 Result<Ticket> Store::SubmitRemove(Keys keys) {
   return Impl::Enter(impl_, [&](Impl& impl) -> Result<Ticket> {
     KVTIER_TRY(CheckKeys(keys));
-    const Deadline deadline = impl.session().RemoveDeadline(keys);
+    const Deadline deadline = impl.backend().deadlines().Remove(keys.size());
     return impl.requests().Submit(
         keys.size(), 0, deadline,
-        [&session = impl.session(), deadline, owned = std::make_shared<OwnedKeys>(keys)](
-            Completion& done) { done.statuses = session.Remove(owned->keys(), deadline); });
+        [&backend = impl.backend(), deadline, owned = std::make_shared<OwnedKeys>(keys)](
+            Completion& done) { done.statuses = backend.Remove(owned->keys(), deadline); });
   });
 }
 

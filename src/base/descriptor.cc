@@ -19,6 +19,14 @@ Descriptor::~Descriptor() {
   close(fd_);
 }
 
+Descriptor Descriptor::Make(const std::function<int()>& make) {
+  Descriptor made;
+  made.fd_ = MakeUninherited(make);
+  return made;
+}
+
+std::filesystem::path Descriptor::path() const { return fmt::format("/proc/self/fd/{}", fd_); }
+
 Result<Descriptor> Descriptor::Open(const std::filesystem::path& path, int flags) {
   while (true) {
     const uint64_t forks = ForksMade();

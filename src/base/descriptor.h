@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <utility>
 
 #include "kvtier/status.h"
@@ -21,6 +22,11 @@ class Descriptor {
 
   /// Adds O_CLOEXEC, and creates with mode 0600.
   static Result<Descriptor> Open(const std::filesystem::path& path, int flags);
+  /// Owns what `make` returns, which must not block, before any fork can inherit it. Empty, with
+  /// errno set, if that is negative.
+  static Descriptor Make(const std::function<int()>& make);
+  /// A path that names the same file. Unlike the original, it is always short.
+  [[nodiscard]] std::filesystem::path path() const;
 
   [[nodiscard]] int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <span>
@@ -19,10 +20,12 @@ uint64_t ForkEpoch();
 uint64_t ForksMade();
 
 void CloseInForkedChildren(int fd);
+/// The same for what `make` returns, with no fork in between. It must not block.
+int MakeUninherited(const std::function<int()>& make);
 void KeepInForkedChildren(int fd);
 
-/// Lets forked children inherit part of a Mapping while this lives, since the host program may have
-/// arrays there. The mapping must cover the whole huge pages around it.
+/// Gives forked children a private copy of part of a Mapping while this lives, since the host
+/// program may have arrays there.
 class Inheritable {
  public:
   explicit Inheritable(std::span<std::byte> memory);

@@ -6,42 +6,51 @@
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/descriptor.h"
 
 namespace kvtier {
 
 inline constexpr uint64_t kHugePageBytes = 2 * kMiB;
 
-/// Zeroed private memory that costs nothing until it is touched. A forked child does not inherit
+/// Zeroed memory that costs nothing until it is touched. A forked child does not inherit
 /// it, so a fork neither copies its page tables nor makes later writes to it fault.
 class Mapping {
  public:
   Mapping() = default;
-  /// Throws std::bad_alloc.
+  /// Private memory. Throws std::bad_alloc.
   explicit Mapping(uint64_t size_bytes);
   Mapping(Mapping&& other) noexcept { *this = std::move(other); }
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(file_, other.file_);
     return *this;
   }
   ~Mapping();
 
-  /// Takes pages from the administrator's pool of huge pages. Empty if it has too few.
-  static Mapping FromHugePagePool(uint64_t size_bytes);
+  /// Memory that other processes can Attach(). It has no name, so it goes when its last user does,
+  /// and nobody can change its size. It starts at a huge page. With `reserved_pages`, it comes from
+  /// the administrator's pool of huge pages, and fails if that has too few.
+  static Result<Mapping> Shareable(uint64_t size_bytes, bool reserved_pages = false);
+  /// Maps the whole of another's descriptor().
+  static Result<Mapping> Attach(Descriptor file);
 
   /// Asks for transparent huge pages. False if the kernel has none.
   bool AdviseHugePages();
-  /// Keeps the contents, which may move. Throws std::bad_alloc.
+  /// For private memory. Keeps the contents, which may move. Throws std::bad_alloc.
   void Grow(uint64_t size_bytes);
 
   [[nodiscard]] std::byte* data() const { return data_; }
   [[nodiscard]] uint64_t size() const { return size_; }
+  /// -1 for private memory.
+  [[nodiscard]] int descriptor() const { return file_.get(); }
 
  private:
-  bool Map(uint64_t size_bytes, int flags);
+  void Adopt(void* data, uint64_t size_bytes);
 
   std::byte* data_ = nullptr;
   uint64_t size_ = 0;
+  Descriptor file_;
 };
 
 /// An array of zero-initialised values that grows without copying, and takes RAM only for the part

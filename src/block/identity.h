@@ -23,6 +23,11 @@ struct Digest {
 
 uint64_t Hash64(std::string_view bytes, uint64_t seed = 0);
 
+/// The top bits of each scope id of a named tenant. They tell whose a recovered block is, and keep
+/// a tenant from making up a namespace with another's id.
+uint32_t TenantTag(std::string_view tenant);
+uint32_t TenantTagIn(uint64_t scope_id);
+
 /// A scope in short.
 struct ScopeStamp {
   uint64_t id = 0;  ///< A hash of the tenant and the namespace.

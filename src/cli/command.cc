@@ -12,6 +12,7 @@
 #include "cli/bench/native_driver.h"
 #include "cli/bench/options.h"
 #include "cli/bench/plan.h"
+#include "cli/serve.h"
 
 namespace kvtier {
 namespace {
@@ -112,6 +113,16 @@ void AddBench(CLI::App& parent, bench::Options& options) {
   app.add_flag("--json", options.json, "Print JSON instead of a table");
 }
 
+void AddServe(CLI::App& parent, ServeOptions& options) {
+  CLI::App& app = *parent.add_subcommand(
+      "serve", "Own this host's pool, so that its memory outlives the engines.");
+  app.add_option("--config", options.config_file,
+                 "The engines' config [$KVTIER_CONFIG, or the defaults]")
+      ->type_name("FILE");
+  app.add_flag("--wait", options.wait, "If the pool has an owner, take over when it goes");
+  app.add_flag("--detach", options.detach, "Return at once, and go on in the background");
+}
+
 int Complain(int status, std::string_view message) {
   fmt::print(stderr, "kvtier: {}\n", message);
   return status;
@@ -144,11 +155,19 @@ int RunCommand(std::vector<std::string> arguments, bench::Driver* python_driver)
   app.require_subcommand(0, 1);
   bench::Options bench_options;
   AddBench(app, bench_options);
+  ServeOptions serve_options;
+  AddServe(app, serve_options);
 
   try {
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
     app.parse(arguments);
     if (app.got_subcommand("bench")) return Bench(bench_options, python_driver);
+    if (app.got_subcommand("serve")) {
+      const Result<> served = Serve(serve_options);
+      if (served) return 0;
+      return Complain(served.error().code == ErrorCode::kConfig ? kExitUsage : kExitFailure,
+                      served.error().message);
+    }
     fmt::print(stderr, "{}", app.help());
     return kExitUsage;
   } catch (const CLI::ParseError& error) {

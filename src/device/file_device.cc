@@ -1,14 +1,17 @@
 #include "device/file_device.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <array>
 #include <mutex>
 #include <utility>
 
 #include "base/bytes.h"
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/mapping.h"
@@ -17,6 +20,7 @@ namespace kvtier {
 namespace {
 
 constexpr int kPunchHole = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
+constexpr auto kDeadWriterPatience = std::chrono::seconds(2);
 
 int Fallocate(const Descriptor& file, int mode, Extent extent) {
   return static_cast<int>(TEMP_FAILURE_RETRY(fallocate(
@@ -30,6 +34,27 @@ class FileDevice final : public Device {
         cached_(std::move(cached)),
         direct_(std::move(direct)),
         has_holes_(Fallocate(cached_, kPunchHole, {Size(), kPageBytes}) == 0) {}
+  ~FileDevice() override {
+    // A child that was forked a moment ago may not have closed its copies yet.
+    flock(cached_.get(), LOCK_UN);
+    flock(direct_.get(), LOCK_UN);
+  }
+
+  /// Read-only, and opened anew, so that they share none of this process's locks.
+  [[nodiscard]] std::vector<int> Share() const override {
+    const std::scoped_lock lock(share_mutex_);
+    std::vector<int> shared;
+    for (size_t i = 0; i < (direct_ ? 2U : 1U); ++i) {
+      if (!readers_[i]) {
+        auto file = Descriptor::Open(cached_.path(), O_RDONLY | (i == 0 ? 0 : O_DIRECT));
+        if (!file) return {};
+        readers_[i] = *std::move(file);
+        posix_fadvise(readers_[i].get(), 0, 0, POSIX_FADV_RANDOM);
+      }
+      shared.push_back(readers_[i].get());
+    }
+    return shared;
+  }
 
   [[nodiscard]] int descriptor(bool cached) const override {
     return cached || !direct_ ? cached_.get() : direct_.get();
@@ -103,6 +128,8 @@ class FileDevice final : public Device {
   const Descriptor direct_;
   const bool has_holes_;
   std::mutex size_mutex_;
+  mutable std::mutex share_mutex_;
+  mutable std::array<Descriptor, 2> readers_;
 };
 
 /// Some filesystems refuse O_DIRECT at open, and others at the first transfer.
@@ -121,8 +148,25 @@ Result<std::unique_ptr<Device>> OpenFileDevice(const std::filesystem::path& path
   KVTIER_TRY(cached);
   // Reads are coalesced already, and reading past them would fetch unrelated blocks.
   posix_fadvise(cached->get(), 0, 0, POSIX_FADV_RANDOM);
-  return std::make_unique<FileDevice>(path, *std::move(cached),
-                                      direct_io ? OpenDirect(path) : Descriptor());
+  Descriptor direct = direct_io ? OpenDirect(path) : Descriptor();
+  // The writes of a process that was killed can outlive it, and would land in this one's blocks.
+  // They keep its descriptors open, and so its locks.
+  const Deadline patience = Now() + kDeadWriterPatience;
+  for (Backoff backoff; flock(cached->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
+    if (!backoff.Wait(patience)) {
+      return Fail(ErrorCode::kIo, "an earlier process still has transfers in flight on {}",
+                  path.native());
+    }
+  }
+  flock(cached->get(), LOCK_SH | LOCK_NB);
+  flock(direct.get(), LOCK_SH | LOCK_NB);
+  return std::make_unique<FileDevice>(path, *std::move(cached), std::move(direct));
+}
+
+Result<std::unique_ptr<Device>> AttachFileDevice(std::vector<Descriptor> descriptors) {
+  descriptors.resize(2);
+  return std::make_unique<FileDevice>("a shared drive", std::move(descriptors[0]),
+                                      std::move(descriptors[1]));
 }
 
 }  // namespace kvtier

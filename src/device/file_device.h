@@ -2,7 +2,9 @@
 
 #include <filesystem>
 #include <memory>
+#include <vector>
 
+#include "base/descriptor.h"
 #include "device/device.h"
 
 namespace kvtier {
@@ -10,5 +12,8 @@ namespace kvtier {
 /// One sparse file, created if it is missing. It does without O_DIRECT and fallocate where the
 /// filesystem lacks them.
 Result<std::unique_ptr<Device>> OpenFileDevice(const std::filesystem::path& path, bool direct_io);
+
+/// Reads through what another process's Device::Share() gave.
+Result<std::unique_ptr<Device>> AttachFileDevice(std::vector<Descriptor> descriptors);
 
 }  // namespace kvtier

@@ -94,15 +94,19 @@ bool Directory::HoldsStore(const std::filesystem::path& folder) {
   return exists(folder / "blocks", error) && ReadCopies(folder);
 }
 
-Result<Directory> Directory::Open(const std::filesystem::path& path) {
+Result<> Directory::Prepare(const std::filesystem::path& path) {
   const std::filesystem::path folder = FolderFor(path);
   if (IsOnNetworkFilesystem(folder)) {
     return Fail(ErrorCode::kIo, "{} is on a network filesystem; this tier type needs a local one",
                 path.native());
   }
   KVTIER_TRY(ReadCopies(folder));
-  KVTIER_TRY(MakePrivateDirectory(folder));
-  auto directory = Lock(folder);
+  return MakePrivateDirectory(folder);
+}
+
+Result<Directory> Directory::Open(const std::filesystem::path& path) {
+  KVTIER_TRY(Prepare(path));
+  auto directory = Lock(FolderFor(path));
   if (directory) KVTIER_TRY(directory->Load());
   return directory;
 }
@@ -115,8 +119,7 @@ Result<Directory> Directory::Lock(const std::filesystem::path& folder) {
   for (Backoff backoff; flock(lock->get(), LOCK_EX | LOCK_NB) != 0;) {
     if (errno != EWOULDBLOCK) return FailErrno("lock", folder.native());
     if (backoff.Wait(patience)) continue;
-    return Fail(ErrorCode::kUnavailable,
-                "{} is locked by another process, or by a store with other settings in this one",
+    return Fail(ErrorCode::kUnavailable, "{} is locked by a store that does not share it",
                 folder.parent_path().native());
   }
   return Directory(folder, *std::move(lock));

@@ -24,6 +24,8 @@ class Directory {
   static bool HoldsStore(const std::filesystem::path& folder);
 
   /// Creates the folder if need be. Refuses, untouched, one that a newer release wrote.
+  static Result<> Prepare(const std::filesystem::path& path);
+  /// Prepares it, locks it and reads its generations.
   static Result<Directory> Open(const std::filesystem::path& path);
   /// Only locks an existing folder. Fails with kUnavailable if it is in use.
   static Result<Directory> Lock(const std::filesystem::path& folder);

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "device/gpu_device.h"
 #include "device/memory_device.h"
 #include "host/directory_set.h"
 #include "host/missed_removals.h"
@@ -33,7 +35,41 @@ struct Draft {
   MissedRemovals missed;
 };
 
-bool IsDisk(const TierConfig& tier) { return tier.type != TierType::kMemory; }
+bool OnDisk(const TierConfig& tier) { return IsDisk(tier.type); }
+
+/// A tier that the tenants do not name is the fallback. It is divided like the first disk tier.
+std::vector<Quota> QuotasOn(const TierConfig& tier, const Config& config) {
+  const auto first_disk = std::ranges::find_if(
+      config.tiers, [](const TierConfig& each) { return each.enabled && OnDisk(each); });
+  std::vector<Quota> quotas;
+  uint64_t total = 0;
+  for (const TenantConfig& tenant : config.host.tenants) {
+    auto quota = tenant.quota_bytes.find(tier.name);
+    if (quota == tenant.quota_bytes.end() && first_disk != config.tiers.end()) {
+      quota = tenant.quota_bytes.find(first_disk->name);
+    }
+    quotas.push_back({TenantTag(tenant.name), quota == tenant.quota_bytes.end() ? 0 : quota->second,
+                      tenant.borrow});
+    total += quotas.back().bytes;
+  }
+  if (const uint64_t room = Limits::For(tier).low_bytes; total > room) {
+    const double scale = static_cast<double>(room) / static_cast<double>(total);
+    for (Quota& quota : quotas)
+      quota.bytes = static_cast<uint64_t>(static_cast<double>(quota.bytes) * scale);
+  }
+  return quotas;
+}
+
+Result<> CheckTenantTags(const Config& config) {
+  std::map<uint32_t, std::string_view> names;
+  for (const TenantConfig& tenant : config.host.tenants) {
+    if (const auto [other, added] = names.emplace(TenantTag(tenant.name), tenant.name); !added) {
+      return Fail(ErrorCode::kConfig, R"(tenants "{}" and "{}" hash alike; rename one)",
+                  other->second, tenant.name);
+    }
+  }
+  return {};
+}
 
 class Opener {
  public:
@@ -41,15 +77,13 @@ class Opener {
       : config_(config), environment_(environment) {}
 
   Result<std::unique_ptr<Pool>> Open() {
+    KVTIER_TRY(CheckTenantTags(config_));
     for (const TierConfig& tier : config_.tiers) KVTIER_TRY(OpenVolumes(tier));
     KVTIER_TRY(ConsiderFallback());
     KVTIER_TRY(CheckEnoughOpened());
     KVTIER_TRY(CatchUpOnRemovals());
 
-    const uint32_t threads = config_.copy_threads > 0
-                                 ? config_.copy_threads
-                                 : std::clamp(UsableCores(), 1U, kMaxDefaultThreads);
-    const auto workers = std::make_shared<WorkerPool>("kvtier-copy", threads, kWorkerSpin);
+    const auto workers = MakeCopyWorkers(config_);
     std::vector<TierSlot> slots;
     slots.reserve(drafts_.size());
     for (Draft& draft : drafts_) slots.push_back(MakeSlot(draft, workers));
@@ -84,13 +118,15 @@ class Opener {
     const auto note = [&](const Error& error) {
       draft.problems += (draft.problems.empty() ? "" : "; ") + error.message;
     };
-    if (!IsDisk(tier)) {
+    if (!OnDisk(tier)) {
       if (const auto ram = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-          tier.capacity_bytes > ram) {
+          tier.type == TierType::kMemory && tier.capacity_bytes > ram) {
         Warn("tier \"{}\" is larger than this host's {} GiB of memory; lower its capacity_gb",
              tier.name, ram / kGiB);
       }
-      auto device = OpenMemoryDevice(Limits::For(tier).hard_bytes, tier);
+      const uint64_t size = Limits::For(tier).hard_bytes;
+      auto device = tier.type == TierType::kHbm ? OpenGpuDevice(size, tier)
+                                                : OpenMemoryDevice(size, tier, !IsPrivate(config_));
       if (device) {
         AddVolume(draft, "memory", *std::move(device), nullptr);
       } else if (device.error().code == ErrorCode::kConfig) {
@@ -146,14 +182,9 @@ class Opener {
   }
 
   Result<> ConsiderFallback() {
-    const auto enabled = [&](bool disk) {
-      return std::ranges::any_of(config_.tiers, [&](const TierConfig& tier) {
-        return tier.enabled && IsDisk(tier) == disk;
-      });
-    };
     const auto& fallback = config_.fallback_local;
-    if (!fallback || !fallback->enabled || (enabled(false) && !enabled(true))) return {};
-    if (!Opened(IsDisk)) {
+    if (!fallback || !fallback->enabled || IsMemoryOnly(config_)) return {};
+    if (!Opened(OnDisk)) {
       Warn("no disk tier is usable; falling back to {}", fallback->paths.front().native());
       return OpenVolumes(*fallback);
     }
@@ -163,7 +194,7 @@ class Opener {
 
   [[nodiscard]] Result<> CheckEnoughOpened() const {
     const bool strict = config_.durability == Durability::kStrict;
-    if (Opened(IsDisk) || (!strict && Opened([](const TierConfig&) { return true; }))) return {};
+    if (Opened(OnDisk) || (!strict && Opened([](const TierConfig&) { return true; }))) return {};
     std::string problems;
     for (const Draft& draft : drafts_) {
       if (draft.problems.empty()) continue;
@@ -218,16 +249,19 @@ class Opener {
       return slot;
     }
     if (!draft.problems.empty()) slot.notice.state = "degraded";
-    if (!memory_in_front_) memory_in_front_ = !IsDisk(tier);
-    slot.tier = MakeExtentTier({.config = tier,
-                                .volumes = std::move(draft.volumes),
-                                .policy = MakePrefixAwareLru(),
-                                .workers = workers,
-                                .page_cache = tier.page_cache && !*memory_in_front_,
-                                .stall = Seconds(config_.timeouts.call_s),
-                                .is_current = [log = directories_.get()](ScopeStamp stamp) {
-                                  return log->Generation(stamp.id) == stamp.generation;
-                                }});
+    if (!memory_in_front_ && tier.type != TierType::kHbm) memory_in_front_ = !OnDisk(tier);
+    slot.tier =
+        MakeExtentTier({.config = tier,
+                        .volumes = std::move(draft.volumes),
+                        .policy = MakePrefixAwareLru,
+                        .quotas = QuotasOn(tier, config_),
+                        .grace = {Seconds(config_.shared_evict_grace_s), environment_.clock},
+                        .workers = workers,
+                        .page_cache = tier.page_cache && !memory_in_front_.value_or(false),
+                        .stall = Seconds(config_.timeouts.call_s),
+                        .is_current = [log = directories_.get()](ScopeStamp stamp) {
+                          return log->Generation(stamp.id) == stamp.generation;
+                        }});
     return slot;
   }
 
@@ -262,6 +296,21 @@ class Opener {
 };
 
 }  // namespace
+
+bool IsMemoryOnly(const Config& config) {
+  return std::ranges::any_of(config.tiers, &TierConfig::enabled) &&
+         std::ranges::none_of(config.tiers,
+                              [](const TierConfig& tier) { return tier.enabled && OnDisk(tier); });
+}
+
+bool IsPrivate(const Config& config) { return IsMemoryOnly(config) && config.host.socket.empty(); }
+
+std::shared_ptr<WorkerPool> MakeCopyWorkers(const Config& config) {
+  const uint32_t threads = config.copy_threads > 0
+                               ? config.copy_threads
+                               : std::clamp(UsableCores(), 1U, kMaxDefaultThreads);
+  return std::make_shared<WorkerPool>("kvtier-copy", threads, kWorkerSpin);
+}
 
 Result<std::unique_ptr<Pool>> OpenPool(const Config& config, const Environment& environment) {
   return Opener(config, environment).Open();

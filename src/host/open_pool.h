@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/clock.h"
+#include "base/worker_pool.h"
 #include "device/file_device.h"
 #include "kvtier/config.h"
 #include "pool/pool.h"
@@ -17,6 +18,13 @@ struct Environment {
       open_file = OpenFileDevice;
   Clock clock = Now;
 };
+
+/// Whether tiers are enabled, and none of them is on disk.
+bool IsMemoryOnly(const Config& config);
+/// Whether the config gives other stores no place to find its pool.
+bool IsPrivate(const Config& config);
+
+std::shared_ptr<WorkerPool> MakeCopyWorkers(const Config& config);
 
 /// Opens the tiers of a valid config. Those that cannot be used are logged and skipped, and the
 /// fallback stands in if no disk is left.

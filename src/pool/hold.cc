@@ -16,8 +16,10 @@ std::unique_ptr<Hold> Hold::Take(std::shared_ptr<HoldBudget> budget, uint64_t si
 Hold::~Hold() {
   if (fork_epoch_ != ForkEpoch()) {
     Abandon(std::move(tier_));
+    Abandon(std::move(loan_));
     return;
   }
+  inheritable_.reset();
   Lease* const lease = &lease_;
   if (tier_) tier_->Release({&lease, 1});
   *budget_ += piece_.size;
@@ -29,13 +31,26 @@ bool Hold::Adopt(const std::shared_ptr<Tier>& tier, Lease& lease) {
   if (pieces.size() != 1 || lease.size != piece_.size) return false;
   piece_ = pieces.front();
   tier_ = tier;
-  inheritable_.emplace(bytes());
   lease_ = std::exchange(lease, {});
   tier->Lend(lease_);
   return true;
 }
 
-void Hold::AllocatePrivately() {
+void Hold::Borrow(std::byte* data, std::shared_ptr<void> loan) {
+  piece_.data = data;
+  loan_ = std::move(loan);
+}
+
+uint64_t Hold::NewLenderId() {
+  static std::atomic<uint64_t> next = 1;
+  return next++;
+}
+
+void Hold::HandToUser() {
+  if (zero_copy()) {
+    inheritable_.emplace(bytes());
+    return;
+  }
   private_ = std::make_unique_for_overwrite<std::byte[]>(piece_.size);
   piece_.data = private_.get();
 }

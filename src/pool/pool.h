@@ -1,18 +1,20 @@
 #pragma once
 
-#include <array>
 #include <atomic>
+#include <map>
 #include <memory>
-#include <span>
+#include <mutex>
+#include <string>
+#include <string_view>
 #include <vector>
 
-#include "base/counter.h"
 #include "kvtier/config.h"
 #include "kvtier/stats.h"
 #include "pool/hold.h"
 #include "pool/reader.h"
 #include "pool/removal_log.h"
 #include "pool/stack.h"
+#include "pool/tally.h"
 #include "pool/writer.h"
 
 namespace kvtier {
@@ -31,15 +33,19 @@ class Pool {
   /// At least one slot must have a tier. `log` is destroyed after the persistent tiers.
   Pool(const Config& config, std::vector<TierSlot> slots, std::unique_ptr<RemovalLog> log);
 
-  void CountLookup(uint64_t keys, uint64_t hits);
-  void CountReads(std::span<const Status> statuses) { Count(statuses, reads_); }
-  void CountWrites(std::span<const Status> statuses) { Count(statuses, writes_); }
+  /// `tenant` is empty, or one of the config's.
+  Tally& TallyOf(std::string_view tenant) { return tallies_[IndexOf(tenant)]; }
   Stats GetStats();
+  /// Only what one tenant may know.
+  Stats GetStats(std::string_view tenant);
+  /// A token that all the readers of a scope hold.
+  std::shared_ptr<const void> JoinReaders(uint64_t scope_id);
 
   /// Why the store is in memory alone though its config has a disk; empty otherwise.
   [[nodiscard]] const std::string& disk_problem() const { return disk_problem_; }
-  /// The capacity of the first memory tier, or 0.
+  /// The capacity of the first tier in host memory, or 0.
   [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
+  [[nodiscard]] uint64_t gpu_bytes() const { return gpu_bytes_; }
   [[nodiscard]] const Timeouts& timeouts() const { return timeouts_; }
   RemovalLog& log() { return *log_; }
   Stack& stack() { return stack_; }
@@ -50,23 +56,24 @@ class Pool {
   std::atomic<uint64_t>& clears() { return clears_; }
 
  private:
-  using ByStatus = std::array<Counter, static_cast<size_t>(Status::kIoError) + 1>;
-  static void Count(std::span<const Status> statuses, ByStatus& counters);
+  [[nodiscard]] size_t IndexOf(std::string_view tenant) const;
+  std::vector<TenantStats> GetTenantStats();
 
   const Timeouts timeouts_;
   const std::unique_ptr<RemovalLog> log_;
   const std::vector<TierSlot> slots_;
   const uint64_t memory_bytes_;
+  const uint64_t gpu_bytes_;
   const std::string disk_problem_;
+  const std::vector<std::string> tenants_;
+  std::vector<Tally> tallies_;
   Stack stack_;
   Reader reader_;
   Writer writer_;
   const std::shared_ptr<HoldBudget> hold_budget_;
   std::atomic<uint64_t> clears_ = 0;
-  Counter lookup_keys_;
-  Counter lookup_hits_;
-  ByStatus reads_;
-  ByStatus writes_;
+  std::mutex readers_mutex_;
+  std::map<uint64_t, std::weak_ptr<const void>> readers_;
 };
 
 }  // namespace kvtier

@@ -29,23 +29,25 @@ struct AtExit {
 class Reader::Pass {
  public:
   /// With `may_follow`, blocks that others are reading are left in followers().
-  Pass(Reader& reader, const Scope& scope, ReadMode mode, Deadline deadline, bool may_follow)
+  Pass(Reader& reader, const Scope& scope, const Reading& reading, bool may_follow)
       : reader_(reader),
         stack_(reader.stack_),
         scope_(scope),
-        mode_(mode),
-        deadline_(deadline),
+        reading_(reading),
+        mode_(reading.mode),
+        deadline_(reading.deadline),
         may_follow_(may_follow) {}
 
   void Run(std::vector<Wanted*> pending) {
     std::vector<Digest> hits;
-    for (const auto& tier : stack_.tiers()) {
+    for (size_t index = reading_.first_tier; index < stack_.tiers().size(); ++index) {
+      const auto& tier = stack_.tiers()[index];
       // A block that is hot in memory must not grow cold on disk, or a restart would lose it.
       if (!hits.empty()) {
         std::vector<uint8_t> found(hits.size());
         tier->Find(hits, found, Probe::kUseAll);
       }
-      if (pending.empty()) continue;
+      if (pending.empty() || index >= reading_.end_tier) continue;
       ReadFrom(*tier, pending);
       const bool last = tier == stack_.tiers().back();
       std::erase_if(pending, [&](const Wanted* wanted) {
@@ -72,7 +74,13 @@ class Reader::Pass {
     std::vector<ReadOp*> reads;
     reads.reserve(pending.size());
     for (size_t i = 0; i < pending.size(); ++i) {
-      if (ops_[i].lease && Prepare(tier, *pending[i], ops_[i])) reads.push_back(&ops_[i]);
+      ReadOp& op = ops_[i];
+      if (!op.lease || !Prepare(tier, *pending[i], op)) continue;
+      if (Lends(&op) && (!tier.persistent() || !reader_.promote_ || op.ranged)) {
+        HandOver(&op, tier, op.lease);
+      } else {
+        reads.push_back(&op);
+      }
     }
     if (reads.empty()) return;
     if (tier.persistent()) {
@@ -86,6 +94,41 @@ class Reader::Pass {
       wanted->status = op->status;
       if (op->status == Status::kOk) wanted->write_id = op->block.write_id;
     }
+    if (reader_.promote_to_gpu_ && reading_.gpu != nullptr && tier.gpu() == nullptr)
+      KeepOnGpu(tier, reads);
+  }
+
+  [[nodiscard]] bool Lends(const ReadOp* op) const {
+    const Wanted* wanted = pending_[IndexOf(op)];
+    return wanted != nullptr && wanted->lent != nullptr;
+  }
+
+  void HandOver(const ReadOp* op, Tier& tier, Lease& lease, bool promoted = false) {
+    Wanted& wanted = *pending_[IndexOf(op)];
+    wanted.status = Status::kOk;
+    wanted.write_id = lease.write_id;
+    *wanted.lent = {&tier, std::exchange(lease, {}), promoted};
+  }
+
+  /// Copies what the caller has just been given into the GPU tier, which needs no bus.
+  void KeepOnGpu(Tier& from, std::span<ReadOp* const> reads) {
+    std::vector<WriteOp> copies;
+    for (const ReadOp* op : reads) {
+      if (op->status != Status::kOk || op->ranged) continue;
+      // A block that went into the front tier took its header along, and moves up at its next hit.
+      const auto header =
+          from.persistent() ? std::span<const std::byte>(op->header) : from.HeaderOf(op->lease);
+      if (header.empty()) continue;
+      WriteOp& copy = copies.emplace_back(CopyOf(op->lease, digests_[IndexOf(op)], ParentOf(header),
+                                                 scope_.stamp(), HeaderBytes(op->block)));
+      copy.header.assign(header.begin(), header.end());
+      copy.from = op->into;
+      copy.gpu = op->gpu;
+    }
+    Tier& to = *stack_.gpu_tier();
+    Stack::Write(to, PointersTo(copies), Now(),
+                 [&](auto written) { stack_.CommitCopies(from, to, written, deadline_); });
+    reader_.promotions_.Add(std::ranges::count(copies, WriteState::kStored, &WriteOp::state));
   }
 
   /// Whether a pinned block is to be read.
@@ -101,8 +144,10 @@ class Reader::Pass {
       return false;
     }
     op.block = {&scope_, wanted.key, size, op.lease.write_id};
-    op.into = wanted.into;
-    op.ranged = mode_ == ReadMode::kRanges && BytesIn(op.into, {0, size}) < size;
+    op.ranged = mode_ == ReadMode::kRanges && BytesIn(wanted.into, {0, size}) < size;
+    if (wanted.lent == nullptr) op.into = wanted.into;
+    op.gpu = reading_.gpu;
+    op.shared = reading_.shared;
     return true;
   }
 
@@ -187,11 +232,21 @@ class Reader::Pass {
     front.Write(filled, deadline_);
     stack_.CommitCopies(tier, front, writes, deadline_);
     reader_.promotions_.Add(std::ranges::count(copies, WriteState::kStored, &WriteOp::state));
+    for (size_t i = 0; i < copies.size(); ++i) {
+      ReadOp* op = whole[i];
+      if (!Lends(op) || (!op->mirror.empty() && op->status != Status::kOk)) continue;
+      if (copies[i].state == WriteState::kStored) {
+        HandOver(op, front, copies[i].lease, true);
+      } else {
+        HandOver(op, tier, op->lease);
+      }
+    }
   }
 
   void ReadUnfollowed(Tier& tier, std::vector<ReadOp*>& reads) const {
     std::erase_if(reads, [&](const ReadOp* op) {
-      return pending_[IndexOf(op)] == nullptr || (mode_ == ReadMode::kWarm && op->mirror.empty());
+      return pending_[IndexOf(op)] == nullptr ||
+             ((mode_ == ReadMode::kWarm || Lends(op)) && op->mirror.empty());
     });
     tier.Read(reads, deadline_);
   }
@@ -199,6 +254,7 @@ class Reader::Pass {
   Reader& reader_;
   Stack& stack_;
   const Scope& scope_;
+  const Reading reading_;
   const ReadMode mode_;
   const Deadline deadline_;
   const bool may_follow_;
@@ -209,17 +265,18 @@ class Reader::Pass {
   std::vector<ReadOp> ops_;
 };
 
-void Reader::Read(const Scope& scope, std::span<Wanted> blocks, ReadMode mode, Deadline deadline) {
-  Pass first(*this, scope, mode, deadline, true);
+void Reader::Read(const Scope& scope, std::span<Wanted> blocks, Reading reading) {
+  Pass first(*this, scope, reading, true);
   first.Run(PointersTo(blocks));
   shared_reads_.Add(first.followers().size());
   std::vector<Wanted*> again;
   for (auto& [wanted, block, flight] : first.followers()) {
-    if (flight && !flights_.Await(*flight, deadline)) {
+    if (flight && !flights_.Await(*flight, reading.deadline)) {
       wanted->status = Status::kTimeout;
       continue;
     }
-    if (flight && mode != ReadMode::kWarm && Flights::Serve(*flight, block, wanted->into)) {
+    if (flight && reading.mode != ReadMode::kWarm && wanted->lent == nullptr &&
+        Flights::Serve(*flight, block, wanted->into, reading.gpu)) {
       wanted->status = Status::kOk;
       wanted->write_id = block.write_id;
     } else {
@@ -227,7 +284,8 @@ void Reader::Read(const Scope& scope, std::span<Wanted> blocks, ReadMode mode, D
     }
     flight = nullptr;
   }
-  if (!again.empty()) Pass(*this, scope, mode, deadline, false).Run(std::move(again));
+  reading.first_tier = 0;
+  if (!again.empty()) Pass(*this, scope, reading, false).Run(std::move(again));
 }
 
 }  // namespace kvtier

@@ -12,8 +12,6 @@ namespace {
 
 constexpr size_t kKeysPerProbe = 128;
 
-std::atomic<uint64_t> next_session_id = 1;
-
 /// Calls `visit` with the index of the first of some keys, and whether each is present, until it
 /// returns false.
 template <typename Visit>
@@ -36,9 +34,12 @@ uint64_t BytesOf(Pieces pieces) { return BytesIn(pieces, {0, UINT64_MAX}); }
 
 }  // namespace
 
-Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string name_space)
-    : pool_(std::move(pool)),
-      id_(next_session_id++),
+Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string name_space,
+                 std::shared_ptr<HoldBudget> hold_budget)
+    : Backend(pool->timeouts()),
+      pool_(std::move(pool)),
+      tally_(pool_->TallyOf(tenant)),
+      hold_budget_(hold_budget ? std::move(hold_budget) : pool_->hold_budget()),
       scope_(std::make_shared<Scope>(std::move(tenant), std::move(name_space), 0)),
       losses_reported_(Losses()) {}
 
@@ -52,20 +53,10 @@ std::shared_ptr<const Scope> Session::CurrentScope() {
   return scope_;
 }
 
-Deadline Session::DeadlineFor(uint64_t bytes) const {
-  return kvtier::DeadlineFor(pool_->timeouts().call_s, pool_->timeouts(), bytes);
-}
-
-Deadline Session::FlushDeadline(uint64_t bytes) const {
-  return kvtier::DeadlineFor(pool_->timeouts().flush_s, pool_->timeouts(), bytes);
-}
-
-uint64_t Session::CostOf(const BufferList& buffers) {
-  uint64_t bytes = buffers.size() * CostOf(0);
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    for (const Piece& piece : buffers[i]) bytes += piece.size;
-  }
-  return bytes;
+bool Session::SharesReads() {
+  const std::scoped_lock lock(mutex_);
+  if (!readers_) readers_ = pool_->JoinReaders(scope_->stamp().id);
+  return readers_.use_count() > 1;
 }
 
 size_t Session::Lookup(Keys keys) {
@@ -74,7 +65,7 @@ size_t Session::Lookup(Keys keys) {
     run = first + static_cast<size_t>(std::ranges::find(found, 0) - found.begin());
     return run == first + found.size();
   });
-  pool_->CountLookup(keys.size(), run);
+  tally_.CountLookup(keys.size(), run);
   return run;
 }
 
@@ -98,8 +89,8 @@ std::vector<Wanted> Session::WantAll(const Scope& scope, Keys keys) {
   return blocks;
 }
 
-Statuses Session::Get(Keys keys, const BufferList& buffers, ReadMode mode,
-                      std::span<uint64_t> write_ids, Deadline deadline) {
+Statuses Session::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint64_t> write_ids,
+                      Deadline deadline) {
   const auto scope = CurrentScope();
   Statuses statuses(keys.size(), Status::kTimeout);
   const auto size_of = [&](size_t i) { return BytesOf(buffers[i]); };
@@ -110,13 +101,13 @@ Statuses Session::Get(Keys keys, const BufferList& buffers, ReadMode mode,
       blocks[i].into = buffers[first + i];
       if (!write_ids.empty()) blocks[i].write_id = write_ids[first + i];
     }
-    pool_->reader().Read(*scope, blocks, mode, deadline);
+    pool_->reader().Read(*scope, blocks, {mode, deadline, buffers.gpu, SharesReads()});
     for (size_t i = 0; i < count; ++i) {
       statuses[first + i] = blocks[i].status;
       if (!write_ids.empty()) write_ids[first + i] = blocks[i].write_id;
     }
   });
-  pool_->CountReads(statuses);
+  tally_.CountReads(statuses);
   return statuses;
 }
 
@@ -130,8 +121,8 @@ void Session::Warm(Keys keys, const std::atomic<bool>& stop) {
   const auto size_of = [&](size_t i) { return sizes[i]; };
   ForEachWindow(blocks.size(), step_bytes, size_of, [&](size_t first, size_t count) {
     if (stop) return;
-    pool_->reader().Read(*scope, std::span(blocks).subspan(first, count), ReadMode::kWarm,
-                         FlushDeadline(0));
+    pool_->reader().Read(*scope, std::span(blocks).subspan(first, count),
+                         {ReadMode::kWarm, deadlines().Flush()});
   });
 }
 
@@ -143,23 +134,21 @@ std::vector<uint64_t> Session::SizesOf(std::span<const Wanted> blocks) {
   return sizes;
 }
 
-std::vector<WriteOp> Session::NewWrites(const Scope& scope, Keys keys, size_t first,
+std::vector<WriteOp> Session::NewWrites(const Scope& scope, Keys keys,
                                         std::span<const uint64_t> sizes, const Lineage& lineage) {
   std::vector<Digest> digests(sizes.size());
-  pool_->stack().DigestAll(scope, keys.subspan(first, sizes.size()), digests);
-  const auto before = first > 0 ? std::optional(keys[first - 1]) : lineage.parent;
-  Digest parent = lineage.chain && before ? scope.DigestOf(*before) : Digest();
+  pool_->stack().DigestAll(scope, keys, digests);
+  Digest parent = lineage.parent ? scope.DigestOf(*lineage.parent) : Digest();
   const uint64_t write_id = pool_->writer().NewWriteIds(sizes.size());
   std::vector<WriteOp> ops(sizes.size());
   for (size_t i = 0; i < ops.size(); ++i) {
-    Writer::Describe(ops[i], {&scope, keys[first + i], sizes[i], write_id + i}, digests[i], parent);
+    Writer::Describe(ops[i], {&scope, keys[i], sizes[i], write_id + i}, digests[i], parent);
     if (lineage.chain) parent = digests[i];
   }
   return ops;
 }
 
-Statuses Session::Put(Keys keys, const BufferList& buffers, const Lineage& lineage,
-                      Deadline deadline) {
+Statuses Session::Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadline deadline) {
   const auto scope = CurrentScope();
   Writer& writer = pool_->writer();
   const uint64_t lost_syncs = pool_->stack().LostSyncs();
@@ -168,12 +157,16 @@ Statuses Session::Put(Keys keys, const BufferList& buffers, const Lineage& linea
   ForEachWindow(keys.size(), writer.window_bytes(), size_of, [&](size_t first, size_t count) {
     std::vector<uint64_t> sizes(count);
     for (size_t i = 0; i < count; ++i) sizes[i] = size_of(first + i);
-    std::vector<WriteOp> ops = NewWrites(*scope, keys, first, sizes, lineage);
-    for (size_t i = 0; i < count; ++i) ops[i].from = buffers[first + i];
+    std::vector<WriteOp> ops =
+        NewWrites(*scope, keys.subspan(first, count), sizes, LineageAt(keys, lineage, first));
+    for (size_t i = 0; i < count; ++i) {
+      ops[i].from = buffers[first + i];
+      ops[i].gpu = buffers.gpu;
+    }
     writer.Put(ops, std::span(statuses).subspan(first, count), deadline);
   });
   FinishPut(statuses, lost_syncs, deadline);
-  pool_->CountWrites(statuses);
+  tally_.CountWrites(statuses);
   return statuses;
 }
 
@@ -233,8 +226,7 @@ Statuses Session::Remove(Keys keys, Deadline deadline) {
   return statuses;
 }
 
-Result<> Session::Clear() {
-  const Deadline deadline = FlushDeadline(0);
+Result<> Session::Clear(Deadline deadline) {
   const uint64_t id = CurrentScope()->stamp().id;
   const ScopeStamp cleared{id, pool_->log().Raise(id)};
   ++pool_->clears();
@@ -253,7 +245,7 @@ std::pair<uint64_t, uint64_t> Session::Losses() {
 
 Result<> Session::Flush() {
   WriteBehind* queue = pool_->writer().write_behind();
-  const Deadline deadline = FlushDeadline(queue != nullptr ? queue->queued_bytes() : 0);
+  const Deadline deadline = deadlines().Flush(queue != nullptr ? queue->queued_bytes() : 0);
   if (queue != nullptr && !queue->Drain(deadline)) {
     return Fail(ErrorCode::kTimeout, "flush timed out with {} bytes still waiting for the disk",
                 queue->queued_bytes());

@@ -8,48 +8,47 @@
 
 namespace kvtier {
 
-std::vector<Session::Loan> Session::Pin(Keys keys) {
+std::vector<Loan> Session::PinUncounted(Keys keys) {
   const auto scope = CurrentScope();
   std::vector<Loan> loans(keys.size());
   for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
     const size_t count = std::min(kWindowBlocks, keys.size() - first);
     PinWindow(*scope, keys.subspan(first, count), std::span(loans).subspan(first, count));
   }
-  Statuses statuses(keys.size());
-  std::ranges::transform(loans, statuses.begin(), &Loan::status);
-  pool_->CountReads(statuses);
+  return loans;
+}
+
+std::vector<Loan> Session::PinInPlace(Keys keys) {
+  std::vector<Loan> loans = PinUncounted(keys);
+  Statuses statuses;
+  for (const Loan& loan : loans) {
+    // The rest are counted when they are read.
+    if (!loan.hold || loan.hold->zero_copy()) statuses.push_back(loan.status);
+  }
+  tally_.CountReads(statuses);
   return loans;
 }
 
 void Session::PinWindow(const Scope& scope, Keys keys, std::span<Loan> loans) {
   const std::vector<Wanted> all = WantAll(scope, keys);
   const std::vector<uint64_t> sizes = SizesOf(all);
-  const Deadline deadline = DeadlineFor(std::reduce(sizes.begin(), sizes.end()));
+  const Deadline deadline = deadlines().Call(std::reduce(sizes.begin(), sizes.end()));
   std::vector<Wanted> blocks;
   std::vector<Loan*> open;
   for (size_t i = 0; i < keys.size(); ++i) {
     if (sizes[i] == 0) continue;
-    loans[i] = {Status::kRejected, Hold::Take(pool_->hold_budget(), sizes[i])};
+    loans[i] = {Status::kRejected, Hold::Take(hold_budget_, sizes[i]), sizes[i]};
     if (!loans[i].hold) continue;
     blocks.push_back(all[i]);
     open.push_back(&loans[i]);
   }
   LendInPlace(scope, blocks, open, deadline);
   if (!blocks.empty() && pool_->reader().promotes()) {
-    pool_->reader().Read(scope, blocks, ReadMode::kWarm, deadline);
+    pool_->reader().Read(scope, blocks, {ReadMode::kWarm, deadline});
     LendInPlace(scope, blocks, open, deadline);
   }
   for (size_t i = 0; i < blocks.size(); ++i) {
-    open[i]->hold->AllocatePrivately();
-    blocks[i].into = open[i]->hold->pieces();
-    if (blocks[i].status == Status::kOk) blocks[i].status = Status::kMiss;
-    blocks[i].write_id = 0;
-  }
-  pool_->reader().Read(scope, blocks, ReadMode::kWhole, deadline);
-  for (size_t i = 0; i < blocks.size(); ++i) {
-    // A size that changed means that the block was replaced meanwhile.
-    open[i]->status = blocks[i].status == Status::kSizeMismatch ? Status::kMiss : blocks[i].status;
-    if (open[i]->status != Status::kOk) open[i]->hold = nullptr;
+    if (blocks[i].status == Status::kCorrupt) open[i]->status = Status::kCorrupt;
   }
 }
 
@@ -83,45 +82,41 @@ void Session::LendInPlace(const Scope& scope, std::vector<Wanted>& blocks,
   loans.resize(kept);
 }
 
-std::vector<Session::Loan> Session::Reserve(Keys keys, std::span<const uint64_t> sizes,
-                                            const Lineage& lineage) {
+std::vector<Loan> Session::ReserveInPlace(Keys keys, std::span<const uint64_t> sizes,
+                                          const Lineage& lineage) {
   const auto scope = CurrentScope();
   // A strict put goes to disk first, so it has nothing to gain from room in memory.
   const std::shared_ptr<Tier> front = pool_->writer().strict() ? nullptr : pool_->stack().front();
   std::vector<Loan> loans(keys.size());
   for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
     const size_t count = std::min(kWindowBlocks, keys.size() - first);
-    std::vector<WriteOp> ops = NewWrites(*scope, keys, first, sizes.subspan(first, count), lineage);
+    std::vector<WriteOp> ops =
+        NewWrites(*scope, keys.subspan(first, count), sizes.subspan(first, count),
+                  LineageAt(keys, lineage, first));
     std::vector<WriteOp*> granted;
     for (size_t i = first; i < first + count; ++i) {
       WriteOp& op = ops[i - first];
-      loans[i] = {Status::kRejected, Hold::Take(pool_->hold_budget(), sizes[i])};
+      loans[i] = {Status::kRejected, Hold::Take(hold_budget_, sizes[i])};
       if (!loans[i].hold) continue;
       loans[i].status = Status::kOk;
-      const auto parent = i > 0 ? std::optional(keys[i - 1]) : lineage.parent;
-      loans[i].hold->intent = {id_, std::string(keys[i]), {}, op.stamp, op.block.write_id};
-      if (lineage.chain) loans[i].hold->intent.parent = parent;
+      Hold::Intent& intent = loans[i].hold->intent = IntentAt(keys, lineage, i, id_);
+      intent.stamp = op.stamp;
+      intent.write_id = op.block.write_id;
       op.contiguous = true;
       granted.push_back(&op);
     }
-    std::optional<Leases> leases;
-    if (front) {
-      leases.emplace(*front, PointersTo(ops, &WriteOp::lease));
-      front->Reserve(granted);
-    }
+    if (!front) continue;
+    const Leases leases(*front, PointersTo(ops, &WriteOp::lease));
+    front->Reserve(granted);
     for (WriteOp* op : granted) {
       Hold& hold = *loans[first + static_cast<size_t>(op - ops.data())].hold;
-      if (op->state != WriteState::kReserved || !hold.Adopt(front, op->lease)) {
-        hold.AllocatePrivately();
-      }
-      // What was there may be another namespace's.
-      std::ranges::fill(hold.bytes(), std::byte{0});
+      if (op->state == WriteState::kReserved) hold.Adopt(front, op->lease);
     }
   }
   return loans;
 }
 
-Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
+Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline deadline) {
   const auto scope = CurrentScope();
   Writer& writer = pool_->writer();
   const uint64_t lost_syncs = pool_->stack().LostSyncs();
@@ -130,10 +125,6 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
     if (hold) filled.push_back(hold.get());
   }
   const auto size_of = [&](size_t i) { return EndOf(filled[i]->pieces()); };
-  uint64_t bytes = 0;
-  for (size_t i = 0; i < filled.size(); ++i) bytes += CostOf(size_of(i));
-  const Deadline deadline = DeadlineFor(bytes);
-
   Statuses results(filled.size());
   ForEachWindow(filled.size(), writer.window_bytes(), size_of, [&](size_t first, size_t count) {
     std::vector<WriteOp> ops(count);
@@ -144,11 +135,14 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
     for (size_t i = 0; i < count; ++i) {
       Hold& hold = *filled[first + i];
       const Hold::Intent& intent = hold.intent;
-      Writer::Describe(ops[i], {scope.get(), intent.key, size_of(first + i), intent.write_id},
+      const bool ours = intent.lender == id_;
+      Writer::Describe(ops[i],
+                       {scope.get(), intent.key, size_of(first + i),
+                        ours ? intent.write_id : writer.NewWriteIds(1)},
                        scope->DigestOf(intent.key),
                        intent.parent ? scope->DigestOf(*intent.parent) : Digest());
       // Room from before a clear belongs to the old generation, so the block is copied out of it.
-      if (hold.zero_copy() && intent.stamp == scope->stamp()) {
+      if (ours && hold.zero_copy() && intent.stamp == scope->stamp()) {
         ops[i].lease = hold.TakeLease();
         ops[i].state = WriteState::kReserved;
       } else {
@@ -163,7 +157,7 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds) {
   for (size_t i = 0, next = 0; i < holds.size(); ++i) {
     if (holds[i] != nullptr) statuses[i] = results[next++];
   }
-  pool_->CountWrites(statuses);
+  tally_.CountWrites(statuses);
   return statuses;
 }
 

@@ -21,12 +21,15 @@ std::vector<Lease*> LeasesOf(std::span<WriteOp* const> ops) {
 
 }  // namespace
 
-Deadline DeadlineFor(double base_s, const Timeouts& timeouts, uint64_t bytes) {
-  return Now() + Seconds(base_s + timeouts.per_gb_s * static_cast<double>(bytes) / kGiB);
-}
-
 Stack::Stack(std::vector<std::shared_ptr<Tier>> tiers) : tiers_(std::move(tiers)) {
-  if (!tiers_.front()->persistent()) front_ = tiers_.front();
+  while (memory_depth_ < tiers_.size() && !tiers_[memory_depth_]->persistent()) {
+    const std::shared_ptr<Tier>& tier = tiers_[memory_depth_++];
+    if (tier->gpu() != nullptr) {
+      gpu_tier_ = tier.get();
+    } else if (!front_) {
+      front_ = tier;
+    }
+  }
   for (const auto& tier : tiers_) {
     if (tier->persistent()) persistent_.push_back(tier.get());
   }

@@ -29,9 +29,6 @@ void ForEachWindow(size_t count, uint64_t max_bytes, SizeOf size_of, Visit visit
   }
 }
 
-/// When a call that starts now must end.
-Deadline DeadlineFor(double base_s, const Timeouts& timeouts, uint64_t bytes);
-
 /// The usable tiers of a pool, nearest first, and the steps that every path through them shares.
 /// Thread-safe.
 class Stack {
@@ -42,8 +39,12 @@ class Stack {
   explicit Stack(std::vector<std::shared_ptr<Tier>> tiers);
 
   [[nodiscard]] std::span<const std::shared_ptr<Tier>> tiers() const { return tiers_; }
-  /// The first tier if it is memory: where blocks are promoted to, and lent from. Else null.
+  /// The tier in GPU memory, which is the first if there is one. Else null.
+  [[nodiscard]] Tier* gpu_tier() const { return gpu_tier_; }
+  /// The first of the other tiers, if it is memory: where blocks are promoted to, and lent from.
   [[nodiscard]] const std::shared_ptr<Tier>& front() const { return front_; }
+  /// How many tiers come before the first persistent one.
+  [[nodiscard]] size_t memory_depth() const { return memory_depth_; }
   [[nodiscard]] std::span<Tier* const> persistent() const { return persistent_; }
 
   /// Hashes keys, while tiers fetch the parts of their indexes that they lead to.
@@ -72,6 +73,8 @@ class Stack {
  private:
   const std::vector<std::shared_ptr<Tier>> tiers_;
   std::shared_ptr<Tier> front_;
+  Tier* gpu_tier_ = nullptr;
+  size_t memory_depth_ = 0;
   std::vector<Tier*> persistent_;
   mutable std::atomic<size_t> tiers_asked_ = 1;  // By the last Find(), and so likely by the next.
   std::mutex copy_mutex_;                        // Taken before any tier's lock.

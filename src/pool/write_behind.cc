@@ -15,7 +15,7 @@ constexpr size_t kBatchBlocks = 4096;
 }  // namespace
 
 WriteBehind::WriteBehind(Stack& stack, uint64_t bound_bytes, Timeouts timeouts)
-    : stack_(stack), bound_bytes_(bound_bytes), timeouts_(timeouts) {
+    : stack_(stack), bound_bytes_(bound_bytes), deadlines_(timeouts) {
   Staff();
 }
 
@@ -35,7 +35,8 @@ WriteBehind::~WriteBehind() {
 
 bool WriteBehind::Admit(uint64_t bytes, Deadline deadline) {
   // Behind a stalled drive the queue does not move, and waiting would only slow the engine.
-  if (std::ranges::none_of(stack_.persistent(), &Tier::usable)) deadline = Now();
+  const auto disks = stack_.persistent();
+  if (!disks.empty() && std::ranges::none_of(disks, &Tier::usable)) deadline = Now();
   std::unique_lock lock(mutex_);
   Staff();
   const auto has_room = [&] { return taken_bytes_ == 0 || taken_bytes_ + bytes <= bound_bytes_; };
@@ -125,8 +126,11 @@ void WriteBehind::Copy(std::span<Item> batch) {
     op.header.assign(header.begin(), header.end());
     memory.Map(item.lease, pieces[i]);
     op.from = pieces[i];
+    op.gpu = memory.gpu();
     bytes += item.lease.size;
   }
+  if (&memory == stack_.gpu_tier() && stack_.front()) CopyToFront(memory, ops);
+  if (stack_.persistent().empty()) ops.clear();
   std::vector<WriteOp*> left = PointersTo(ops);
   memory.CancelStaleCopies(left);
   std::erase_if(left, [](const WriteOp* op) { return op->state == WriteState::kCancelled; });
@@ -138,7 +142,7 @@ void WriteBehind::Copy(std::span<Item> batch) {
     // A drive that is only slow loses nothing: the queue fills, and holds new puts back.
     for (bool again = !left.empty(); again;
          again = !stopping_ && std::ranges::any_of(left, delayed)) {
-      const Deadline deadline = DeadlineFor(timeouts_.flush_s, timeouts_, bytes);
+      const Deadline deadline = deadlines_.Flush(bytes);
       left = Stack::Write(*tier, left, deadline, [&](std::span<WriteOp* const> written) {
         stack_.CommitCopies(memory, *tier, written, deadline);
       });
@@ -149,6 +153,14 @@ void WriteBehind::Copy(std::span<Item> batch) {
     // The tail of a chain that fills the tier was evicted, in effect, and not lost.
     batch[static_cast<size_t>(op - ops.data())].settled = op->state == WriteState::kTail;
   }
+}
+
+void WriteBehind::CopyToFront(Tier& from, std::vector<WriteOp> ops) {
+  Tier& front = *stack_.front();
+  const Deadline deadline = deadlines_.Call();
+  Stack::Write(front, PointersTo(ops), deadline, [&](std::span<WriteOp* const> written) {
+    stack_.CommitCopies(from, front, written, deadline);
+  });
 }
 
 void WriteBehind::Finish(std::span<Item> batch) {

@@ -12,11 +12,13 @@
 #include <thread>
 #include <vector>
 
+#include "pool/deadlines.h"
 #include "pool/stack.h"
 
 namespace kvtier {
 
-/// Copies acknowledged blocks from memory to the first persistent tier that takes them, in order.
+/// Copies acknowledged blocks from memory to the first persistent tier that takes them, in order,
+/// and those in GPU memory to the front tier as well.
 /// A queued block stays pinned, so it cannot be evicted before it is written. Thread-safe.
 class WriteBehind {
  public:
@@ -73,12 +75,14 @@ class WriteBehind {
   void Run();
   std::vector<Item> TakeBatch();
   void Copy(std::span<Item> batch);
+  /// Takes the ops by value, since the same blocks go on to the disk.
+  void CopyToFront(Tier& from, std::vector<WriteOp> ops);
   void Finish(std::span<Item> batch);
   void Refund(uint64_t bytes);
 
   Stack& stack_;
   const uint64_t bound_bytes_;
-  const Timeouts timeouts_;
+  const Deadlines deadlines_;
   std::mutex mutex_;
   std::condition_variable arrived_;
   std::condition_variable left_;

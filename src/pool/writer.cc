@@ -15,12 +15,16 @@ uint64_t FirstWriteId() {
 
 }  // namespace
 
-Writer::Writer(Stack& stack, const Config& config, uint64_t memory_bytes)
+Writer::Writer(Stack& stack, const Config& config, uint64_t memory_bytes, uint64_t gpu_bytes)
     : stack_(stack),
       strict_(config.durability == Durability::kStrict),
       next_write_id_(FirstWriteId()) {
-  if (strict_ || memory_bytes == 0 || stack.persistent().empty()) return;
-  const uint64_t bound = std::min(config.write_behind_bytes, memory_bytes / 2);
+  const bool to_disk = memory_bytes + gpu_bytes > 0 && !stack.persistent().empty();
+  if (strict_ || !(to_disk || (gpu_bytes > 0 && stack.front()))) return;
+  uint64_t bound = config.write_behind_bytes;
+  for (const uint64_t capacity : {memory_bytes, gpu_bytes}) {
+    if (capacity > 0) bound = std::min(bound, capacity / 2);
+  }
   write_behind_ = std::make_unique<WriteBehind>(stack, bound, config.timeouts);
   // So that the drive works on one window while the next is being copied.
   window_bytes_ = std::min(kWindowBytes / 4, bound / 4);
@@ -34,13 +38,35 @@ void Writer::Describe(WriteOp& op, const BlockInfo& block, Digest digest, Digest
   op.header_bytes = HeaderBytes(block);
 }
 
+template <typename Store>
+bool Writer::WithQueueRoom(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline,
+                           Store store) {
+  if (!WritesBehind(tier)) {
+    store([&](auto written) { tier.Commit(written); });
+    return true;
+  }
+  uint64_t cost = 0;
+  for (const WriteOp* op : ops) cost += write_behind_->CostOf(op->block.size);
+  if (!write_behind_->Admit(cost, deadline)) return false;
+  WriteBehind::Credit credit(*write_behind_, cost);
+  store([&](auto written) {
+    tier.Commit(written);
+    credit.Spend(tier, written);
+  });
+  return true;
+}
+
 void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline) {
-  std::vector<WriteOp*> left = WithoutRepeats(ops);
+  // Room that was reserved is in the front tier, and its block stays there.
+  const bool reserved = stack_.gpu_tier() != nullptr &&
+                        std::ranges::count(ops, WriteState::kReserved, &WriteOp::state) > 0;
+  const auto tiers = stack_.tiers().subspan(reserved ? 1 : 0);
+  std::vector<WriteOp*> left = WithoutRepeats(ops, *tiers.front());
   std::ranges::fill(statuses, Status::kOk);
   const auto status_of = [&](const WriteOp* op) -> Status& {
     return statuses[static_cast<size_t>(op - ops.data())];
   };
-  for (const auto& tier : stack_.tiers()) {
+  for (const auto& tier : tiers) {
     if (left.empty() || Now() >= deadline) break;
     if (tier->persistent()) {
       left = ToDisk(*tier, std::move(left), deadline);
@@ -58,38 +84,50 @@ void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline de
   }
 }
 
-/// The ops whose keys no tier behind the front has. The front finds its own repeats.
-std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp> ops) {
+void Writer::Offer(Tier& tier, std::span<WriteOp> ops) {
+  const std::vector<WriteOp*> fresh = WithoutRepeats(ops, tier);
+  for (WriteOp& op : ops) op.state = WriteState::kExists;
+  for (WriteOp* op : fresh) op->state = WriteState::kWaiting;
+  tier.Reserve(fresh);
+}
+
+bool Writer::Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline) {
+  std::vector<WriteOp*> held;
+  held.reserve(ops.size());
+  std::ranges::copy_if(ops, std::back_inserter(held),
+                       [](const WriteOp* op) { return bool(op->lease); });
+  return held.empty() ||
+         WithQueueRoom(tier, held, deadline, [&](const Stack::Publish& publish) { publish(held); });
+}
+
+/// The ops whose keys no other tier has. A target in memory finds its own repeats.
+std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp> ops, Tier& target) {
   std::vector<WriteOp*> fresh = PointersTo(ops);
-  const auto behind = stack_.tiers().subspan(stack_.front() ? 1 : 0);
-  if (behind.empty()) return fresh;
+  if (!target.persistent() && stack_.tiers().size() == 1) return fresh;
   std::vector<Digest> digests(ops.size());
   std::ranges::transform(ops, digests.begin(), &WriteOp::digest);
   std::vector<uint8_t> found(ops.size());
-  for (const auto& tier : behind) tier->Find(digests, found, Probe::kUseAll);
-  std::erase_if(fresh, [&](const WriteOp* op) { return found[op - ops.data()] != 0; });
-  if (stack_.front() && fresh.size() < ops.size()) {
-    stack_.front()->Find(digests, found, Probe::kUseAll);
+  for (const auto& tier : stack_.tiers()) {
+    if (tier.get() != &target || target.persistent()) tier->Find(digests, found, Probe::kUseAll);
   }
+  std::erase_if(fresh, [&](const WriteOp* op) { return found[op - ops.data()] != 0; });
+  if (!target.persistent() && fresh.size() < ops.size())
+    target.Find(digests, found, Probe::kUseAll);
   return fresh;
 }
 
+bool Writer::WritesBehind(const Tier& tier) const {
+  return write_behind_ && (&tier == stack_.gpu_tier() || !stack_.persistent().empty());
+}
+
 std::vector<WriteOp*> Writer::ToMemory(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline) {
-  if (!write_behind_) {
-    return Stack::Write(tier, std::move(ops), deadline,
-                        [&](auto written) { tier.Commit(written); });
-  }
-  uint64_t cost = 0;
-  for (const WriteOp* op : ops) cost += write_behind_->CostOf(op->block.size);
-  if (!write_behind_->Admit(cost, deadline)) {
-    for (WriteOp* op : ops) op->state = WriteState::kBusy;
-    return ops;
-  }
-  WriteBehind::Credit credit(*write_behind_, cost);
-  return Stack::Write(tier, std::move(ops), deadline, [&](auto written) {
-    tier.Commit(written);
-    credit.Spend(tier, written);
+  const bool queued = WithQueueRoom(tier, ops, deadline, [&](const Stack::Publish& publish) {
+    ops = Stack::Write(tier, std::move(ops), deadline, publish);
   });
+  if (!queued) {
+    for (WriteOp* op : ops) op->state = WriteState::kBusy;
+  }
+  return ops;
 }
 
 std::vector<WriteOp*> Writer::ToDisk(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline) {
@@ -97,7 +135,7 @@ std::vector<WriteOp*> Writer::ToDisk(Tier& tier, std::vector<WriteOp*> ops, Dead
   if (write_behind_ && !write_behind_->Drain(deadline)) return ops;
   return Stack::Write(tier, std::move(ops), deadline, [&](auto written) {
     tier.Commit(written);
-    if (strict_ && stack_.front()) KeepInFront(tier, written);
+    if (strict_ && stack_.memory_depth() > 0) KeepInFront(tier, written);
   });
 }
 
@@ -110,13 +148,14 @@ void Writer::KeepInFront(Tier& from, std::span<WriteOp* const> stored) {
         copies.emplace_back(CopyOf(op->lease, op->digest, op->parent, op->stamp, op->header_bytes));
     copy.header = std::move(op->header);
     copy.from = op->from;
+    copy.gpu = op->gpu;
   }
-  Tier& front = *stack_.front();
+  Tier& front = *(stack_.front() ? stack_.front() : stack_.tiers().front());
   // Memory can still hold an earlier write of a key that the disk has evicted.
   std::vector<Digest> digests(copies.size());
   std::ranges::transform(copies, digests.begin(), &WriteOp::digest);
   std::vector<uint8_t> found(copies.size());
-  (void)stack_.Remove(stack_.tiers().first(1), digests, found, Now());
+  (void)stack_.Remove(stack_.tiers().first(stack_.memory_depth()), digests, found, Now());
   Stack::Write(front, PointersTo(copies), Now(),
                [&](auto written) { stack_.CommitCopies(from, front, written, Now()); });
 }

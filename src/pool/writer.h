@@ -13,8 +13,8 @@ namespace kvtier {
 /// The put path. Thread-safe.
 class Writer {
  public:
-  /// `memory_bytes` is the capacity of the first memory tier.
-  Writer(Stack& stack, const Config& config, uint64_t memory_bytes);
+  /// Takes the capacities of the first tiers in host and in GPU memory.
+  Writer(Stack& stack, const Config& config, uint64_t memory_bytes, uint64_t gpu_bytes);
 
   /// Fills in all that an op for a new block needs but its bytes.
   static void Describe(WriteOp& op, const BlockInfo& block, Digest digest, Digest parent);
@@ -23,13 +23,24 @@ class Writer {
 
   /// Stores one window of blocks. An op that is kReserved is in the front tier's memory already.
   void Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline);
+  /// The two halves of a Put() into one memory tier, between which another process writes the
+  /// kReserved ops and their headers. Repeats become kExists. The caller releases the leases.
+  void Offer(Tier& tier, std::span<WriteOp> ops);
+  /// Takes the ops that are kWritten or kExists. False if the disk's queue stayed full.
+  bool Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline);
+
   [[nodiscard]] uint64_t window_bytes() const { return window_bytes_; }
   [[nodiscard]] bool strict() const { return strict_; }
   /// Null if nothing is written behind.
   [[nodiscard]] WriteBehind* write_behind() const { return write_behind_.get(); }
 
  private:
-  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp> ops);
+  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp> ops, Tier& target);
+  /// Whether blocks that are put in this memory tier are copied further down.
+  [[nodiscard]] bool WritesBehind(const Tier& tier) const;
+  /// Calls `store` with a Stack::Publish, once the ops have a place in the queue if they need one.
+  template <typename Store>
+  bool WithQueueRoom(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline, Store store);
   std::vector<WriteOp*> ToMemory(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline);
   std::vector<WriteOp*> ToDisk(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline);
   void KeepInFront(Tier& from, std::span<WriteOp* const> stored);

@@ -2,8 +2,8 @@
 
 namespace kvtier {
 
-void Chains::Join(Slot slot, Digest parent) {
-  policy_.Insert(slot, parent ? SlotFor(parent) : kNoSlot);
+void Chains::Join(Slot slot, Digest parent, Tenant tenant) {
+  policy_.Insert(slot, parent ? SlotFor(parent, tenant) : kNoSlot, tenant);
   table_[slot].linked = 1;
   last_joined_ = slot;
   if (waiting_.empty()) return;
@@ -15,7 +15,7 @@ void Chains::Join(Slot slot, Digest parent) {
   if (root != ghost.mapped()) policy_.SetParent(ghost.mapped(), slot);
 }
 
-Slot Chains::SlotFor(Digest parent) {
+Slot Chains::SlotFor(Digest parent, Tenant tenant) {
   const Entry& last = table_[last_joined_];
   Slot slot = last.listed != 0 && last.digest == parent ? last_joined_ : table_.Find(parent);
   if (table_[slot].linked != 0) return slot;
@@ -26,7 +26,7 @@ Slot Chains::SlotFor(Digest parent) {
     table_.Destroy(slot);
     return kNoSlot;
   }
-  policy_.Insert(slot, kNoSlot);
+  policy_.Insert(slot, kNoSlot, tenant);
   return slot;
 }
 

@@ -21,19 +21,32 @@ constexpr size_t kProbesPerLock = 128;
 /// Making room for this many takes about as long as waking the workers that will copy them.
 constexpr size_t kRousingBlocks = 32;
 
+Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas) {
+  return {quotas,
+          config.capacity_bytes ? std::optional(Limits::For(config).high_bytes) : std::nullopt};
+}
+
+Mapping HeaderArena(uint64_t size_bytes, const Device& payloads) {
+  if (payloads.Share().empty()) return Mapping(size_bytes);
+  auto shareable = Mapping::Shareable(size_bytes);
+  return shareable ? *std::move(shareable) : Mapping(size_bytes);
+}
+
 class ExtentTier final : public Tier {
  public:
   explicit ExtentTier(ExtentTierOptions options)
       : config_(std::move(options.config)),
         volumes_(std::move(options.volumes)),
         workers_(std::move(options.workers)),
-        memory_{volumes_.front()->device->memory()},
-        inventory_(Limits::For(config_), volumes_.size(), std::move(options.policy)),
+        page_cache_(options.page_cache),
+        memory_{volumes_.front()->device->memory(), nullptr, volumes_.front()->device->gpu()},
+        inventory_(Limits::For(config_), volumes_.size(), options.policy,
+                   SharesOf(config_, options.quotas), std::move(options.grace)),
         reserver_(inventory_, volumes_),
         recovery_(inventory_, memory_.payloads == nullptr ? volumes_.size() : 0,
                   std::move(options.is_current)) {
     if (memory_.payloads != nullptr) {
-      header_arena_ = Mapping(inventory_.limits().heap_bytes);
+      header_arena_ = HeaderArena(inventory_.limits().heap_bytes, *volumes_.front()->device);
       memory_.headers = header_arena_.data();
       return;
     }
@@ -45,6 +58,7 @@ class ExtentTier final : public Tier {
   }
 
   [[nodiscard]] bool persistent() const override { return memory_.payloads == nullptr; }
+  [[nodiscard]] Gpu* gpu() const override { return memory_.gpu; }
   [[nodiscard]] bool usable() const override { return UsableMask(volumes_) != 0; }
   bool AwaitRecovery(Deadline deadline) override { return recovery_.Await(deadline); }
 
@@ -53,10 +67,13 @@ class ExtentTier final : public Tier {
   }
 
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) override {
-    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot) {
-      const bool known = std::exchange(found[i], 1) != 0;
-      return probe == Probe::kUseAll || (probe == Probe::kUse && !known);
-    });
+    ForEachListed(
+        digests, UsableMask(volumes_),
+        [&](size_t i, Slot) {
+          const bool known = std::exchange(found[i], 1) != 0;
+          return probe == Probe::kUseAll || (probe == Probe::kUse && !known);
+        },
+        probe == Probe::kUse);
   }
 
   void Measure(std::span<const Digest> digests, std::span<uint64_t> sizes) override {
@@ -217,6 +234,43 @@ class ExtentTier final : public Tier {
     lease.lent = true;
   }
 
+  TierLayout Share(std::vector<int>& descriptors) const override {
+    TierLayout layout{.type = config_.type,
+                      .size_bytes = inventory_.limits().hard_bytes,
+                      .page_cache = page_cache_,
+                      .shares_through_cache = config_.page_cache,
+                      .io_engine = config_.io_engine,
+                      .queue_depth = config_.queue_depth};
+    if (!disk_ && header_arena_.descriptor() < 0) return layout;
+    std::vector<int> all;
+    for (const auto& volume : volumes_) {
+      const std::vector<int> own = volume->device->Share();
+      if (own.empty()) return layout;
+      layout.descriptor_counts.push_back(static_cast<uint8_t>(own.size()));
+      std::ranges::copy(own, std::back_inserter(all));
+    }
+    if (!disk_) all.push_back(header_arena_.descriptor());
+    std::ranges::copy(all, std::back_inserter(descriptors));
+    return layout;
+  }
+
+  void CountHits(std::span<Lease* const> leases, uint64_t bytes, uint64_t device_reads) override {
+    hits_.Add(leases.size());
+    read_bytes_.Add(bytes);
+    port_reads_.Add(device_reads);
+    if (!disk_) return;
+    const auto lock = inventory_.Lock();
+    for (const Lease* lease : leases) inventory_.table()[lease->slot].seen = 1;
+  }
+
+  std::vector<TenantTierStats> TenantStats() override {
+    const auto lock = inventory_.Lock();
+    std::vector<TenantTierStats> all(inventory_.shares().size());
+    for (size_t i = 0; i < all.size(); ++i)
+      all[i] = inventory_.shares().stats(static_cast<Tenant>(i));
+    return all;
+  }
+
   TierStats Stats() override {
     TierStats stats{.name = config_.name,
                     .type = config_.type,
@@ -239,7 +293,7 @@ class ExtentTier final : public Tier {
     if (disk_) {
       const TransferEngine& engine = disk_->engine();
       stats.access.insert(0, engine.uses_io_uring() ? "io_uring, " : "threads, ");
-      stats.device_reads = engine.requests(IoKind::kRead);
+      stats.device_reads = engine.requests(IoKind::kRead) + port_reads_.value();
       stats.device_writes = engine.requests(IoKind::kWrite);
     }
     const auto lock = inventory_.Lock();
@@ -251,7 +305,8 @@ class ExtentTier final : public Tier {
   /// Calls `visit`, under the lock, with the index and slot of each block that is on one of the
   /// `volumes`. It returns whether the block counts as used.
   template <typename Visit>
-  void ForEachListed(std::span<const Digest> digests, uint64_t volumes, Visit visit) {
+  void ForEachListed(std::span<const Digest> digests, uint64_t volumes, Visit visit,
+                     bool with_grace = false) {
     const bool all_volumes = std::cmp_greater_equal(std::countr_one(volumes), volumes_.size());
     std::array<Slot, kProbesPerLock> slots;  // NOLINT(*-member-init): FindAll fills it.
     for (size_t first = 0; first < digests.size(); first += kProbesPerLock) {
@@ -266,6 +321,7 @@ class ExtentTier final : public Tier {
         if (visit(first + i, slot)) slots[used++] = slot;
       }
       inventory_.policy().Use({slots.data(), used});
+      if (with_grace) inventory_.grace().Grant({slots.data(), used});
     }
   }
 
@@ -277,7 +333,9 @@ class ExtentTier final : public Tier {
     for (ReadOp* op : ops) {
       Entry& entry = inventory_.table()[op->lease.slot];
       if (op->status == Status::kOk) entry.seen = 1;
-      if (op->status == Status::kOk || op->status == Status::kTimeout) continue;
+      if (op->status == Status::kOk || op->status == Status::kTimeout ||
+          op->status == Status::kRejected)
+        continue;
       if (entry.listed == 0) {  // It was removed during the read.
         op->status = Status::kMiss;
         continue;
@@ -298,6 +356,7 @@ class ExtentTier final : public Tier {
   const TierConfig config_;
   const Volumes volumes_;
   const std::shared_ptr<WorkerPool> workers_;
+  const bool page_cache_;
   Mapping header_arena_;
   TierMemory memory_;
   Inventory inventory_;
@@ -313,6 +372,7 @@ class ExtentTier final : public Tier {
   Counter written_bytes_;
   Counter corrupt_;
   Counter io_errors_;
+  Counter port_reads_;
 };
 
 }  // namespace

@@ -14,7 +14,9 @@ struct ExtentTierOptions {
   TierConfig config;
   /// One mapped device, or any number that have manifests.
   Volumes volumes;
-  std::unique_ptr<EvictionPolicy> policy;
+  PolicyFactory policy;
+  std::vector<Quota> quotas;
+  Grace grace;
   std::shared_ptr<WorkerPool> workers;
   /// See DiskPath and TransferEngine.
   bool page_cache = false;

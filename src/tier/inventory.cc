@@ -21,7 +21,7 @@ uint64_t Share(uint64_t bytes, double share) {
 }  // namespace
 
 Limits Limits::For(const TierConfig& config) {
-  const bool on_disk = config.type != TierType::kMemory;
+  const bool on_disk = IsDisk(config.type);
   const uint64_t capacity = std::min(config.capacity_bytes.value_or(UINT64_MAX), kAddressLimit / 2);
   const uint64_t slack = on_disk ? std::max(capacity / 2, 64 * kMiB) : capacity / 100 + kMiB;
   return {.on_disk = on_disk,
@@ -44,9 +44,13 @@ void Space::ReleasePages(Extent pages) {
   }
 }
 
-Inventory::Inventory(const Limits& limits, size_t volumes, std::unique_ptr<EvictionPolicy> policy)
+Inventory::Inventory(const Limits& limits, size_t volumes, const PolicyFactory& policy,
+                     Shares shares, Grace grace)
     : limits_(limits),
-      policy_(std::move(policy)),
+      shares_(std::move(shares)),
+      grace_(std::move(grace)),
+      graced_until_(shares_.size()),
+      policy_(policy, shares_.size()),
       spaces_(volumes),
       next_sequence_(WallNanoseconds()) {
   for (Space& space : spaces_) {
@@ -73,6 +77,13 @@ bool Inventory::Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limi
          heap_bytes_ + HeapBytes(header_bytes) <= limits_.heap_bytes;
 }
 
+uint64_t Inventory::CostOf(uint64_t size, uint32_t header_bytes) const {
+  const uint64_t padded = RoundUp(size, limits_.unit_bytes);
+  // The inverses of what Limits::For() allows on top of the capacity.
+  return limits_.on_disk ? std::max(size, (padded + RoundUp(header_bytes, kPageBytes / 16)) * 2 / 3)
+                         : std::max(padded, 4 * HeapBytes(header_bytes));
+}
+
 bool Inventory::PlaceHeader(Location& location) {
   const uint64_t size = RoundUp(location.header_bytes, kHeaderUnitBytes);
   Extents taken;
@@ -90,7 +101,10 @@ bool Inventory::PlaceHeader(Location& location) {
 uint32_t Inventory::NumberOf(ScopeStamp stamp) {
   if (stamps_.empty() || stamps_[last_stamp_] != stamp) {
     const auto [found, added] = stamp_numbers_.try_emplace(stamp, stamps_.size());
-    if (added) stamps_.push_back(stamp);
+    if (added) {
+      stamps_.push_back(stamp);
+      stamp_tenants_.push_back(shares_.TenantOf(stamp.id));
+    }
     last_stamp_ = found->second;
   }
   return last_stamp_;
@@ -112,6 +126,9 @@ Slot Inventory::Create(Digest digest, ScopeStamp stamp, uint64_t size, uint64_t 
                   .size_less_one = static_cast<uint32_t>(size - 1),
                   .pins = 1,
                   .scope = NumberOf(stamp)};
+  grace_.Forget(slot);
+  shares_.Charge(TenantOf(slot), CostOf(size, location.header_bytes));
+  shares_.stats(TenantOf(slot)).used_bytes += size;
   ++pins_;
   if (uncommitted_++ == 0) oldest_open_ = location.sequence;
   pinned_bytes_ += size;
@@ -130,13 +147,17 @@ void Inventory::Commit(Slot slot, Digest parent) {
   --uncommitted_;
   ++spaces_[entry.volume].commits;
   if (limits_.on_disk) spaces_[entry.volume].added.emplace_back(slot, entry.sequence);
-  chains_.Join(slot, parent);
+  const Tenant tenant = TenantOf(slot);
+  ++shares_.stats(tenant).blocks;
+  graced_until_[tenant] = {};
+  chains_.Join(slot, parent, tenant);
 }
 
 void Inventory::Restore(Slot slot) {
   table_.List(slot);
   Entry& entry = table_[slot];
   entry.committed = entry.in_manifest = 1;
+  ++shares_.stats(TenantOf(slot)).blocks;
   --uncommitted_;
   next_sequence_ = std::max(next_sequence_, entry.sequence + 1);
   Unpin(slot);
@@ -145,26 +166,55 @@ void Inventory::Restore(Slot slot) {
 void Inventory::Unlist(Slot slot) {
   const Entry& entry = table_[slot];
   if (entry.in_manifest != 0) spaces_[entry.volume].erased.push_back(entry.sequence);
+  --shares_.stats(TenantOf(slot)).blocks;
   table_.Unlist(slot);
   chains_.Leave(slot);
   if (entry.pins == 0) Free(slot);
 }
 
-bool Inventory::EvictOne(Slot growing, bool& met_pins) {
-  const Slot victim = policy_->Victim(growing, [&](Slot slot) {
-    const bool pinned = table_[slot].pins > 0;
-    met_pins |= pinned;
-    return pinned || table_[slot].ghost != 0;
+/// Spares the blocks whose grace ends after `now`.
+Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_pins) {
+  // Finding that nothing can go takes a walk over every block, so it is not repeated.
+  if (now < graced_until_[tenant]) return kNoSlot;
+  struct {
+    TimePoint now;
+    TimePoint first_end = TimePoint::max();
+    bool pins = false;
+  } met{now};
+  const Slot victim = policy_.Victim(tenant, growing, [this, &met](Slot slot) {
+    if (table_[slot].pins > 0) return met.pins = true;
+    if (table_[slot].ghost != 0) return true;
+    if (grace_.End(slot) <= met.now) return false;
+    met.first_end = std::min(met.first_end, grace_.End(slot));
+    return true;
   });
+  met_pins |= met.pins;
+  const bool only_grace = !met.pins && (growing == kNoSlot || grace_.End(growing) > now);
+  if (victim == kNoSlot && only_grace && met.first_end != TimePoint::max()) {
+    graced_until_[tenant] = met.first_end;
+  }
+  return victim;
+}
+
+bool Inventory::EvictOne(const Need& need, bool& met_pins) {
+  Slot victim = kNoSlot;
+  for (const Tenant donor : shares_.Donors(need.tenant, need.cost)) {
+    // Grace yields to the free-space floor, and to a tenant that is taking back its own share.
+    const bool graced =
+        need.tenant && (donor == need.tenant || shares_.Excess(*need.tenant, need.cost) > 0);
+    victim = VictimOf(donor, need.growing, graced ? grace_.now() : TimePoint::max(), met_pins);
+    if (victim != kNoSlot) break;
+  }
   if (victim == kNoSlot) return false;
   // The next victims are likely to be its ancestors, whose buckets are all over the index.
   if (evictions_ % kEvictionLookahead == 0) {
     Slot ahead = victim;
     for (uint64_t i = 0; i < kEvictionLookahead && ahead != kNoSlot; ++i) {
       table_.Prefetch(table_[ahead].digest);
-      ahead = policy_->Parent(ahead);
+      ahead = policy_.Parent(ahead);
     }
   }
+  ++shares_.stats(TenantOf(victim)).evictions;
   Unlist(victim);
   ++evictions_;
   return true;
@@ -231,6 +281,8 @@ void Inventory::Free(Slot slot) {
   if (entry.split != 0) split_.erase(slot);
   if (entry.committed == 0) --uncommitted_;
   Refund(entry.size(), entry.header_bytes);
+  shares_.Refund(TenantOf(slot), CostOf(entry.size(), entry.header_bytes));
+  shares_.stats(TenantOf(slot)).used_bytes -= entry.size();
   if (entry.ghost == 0) table_.Destroy(slot);
 }
 
@@ -253,7 +305,7 @@ void Inventory::FillStats(TierStats& stats) const {
   stats.blocks = table_.listed();
   stats.evictions = evictions_;
   stats.footprint_bytes = heap_bytes_ + BackedBytes() - FreeBytes();
-  stats.index_bytes = table_.MemoryBytes() + policy_->MemoryBytes();
+  stats.index_bytes = table_.MemoryBytes() + policy_.MemoryBytes() + grace_.MemoryBytes();
   for (const Space& space : spaces_) {
     stats.index_bytes += space.page_sharers.size() * kHashNodeBytes;
   }

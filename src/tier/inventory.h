@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "kvtier/config.h"
-#include "policy/eviction_policy.h"
+#include "policy/partitioned_policy.h"
 #include "tier/block_table.h"
 #include "tier/chains.h"
 #include "tier/extent_allocator.h"
+#include "tier/grace.h"
 #include "tier/manifest.h"
+#include "tier/shares.h"
 #include "tier/tier.h"
 
 namespace kvtier {
@@ -56,13 +58,23 @@ struct Space {
   uint64_t settled_commits = 0;
 };
 
+/// What room is wanted for.
+struct Need {
+  /// Unset if the tier itself must shrink.
+  std::optional<Tenant> tenant{};
+  uint64_t cost = 0;  ///< See Inventory::CostOf().
+  /// The block that a chain is about to be extended from.
+  Slot growing = kNoSlot;
+};
+
 /// The books of one extent tier: which blocks it has, where, and who holds them. It does no I/O.
 /// The caller holds Lock() for everything else.
 ///
 /// An entry is created pinned, may be listed once, and is freed when it is neither.
 class Inventory {
  public:
-  Inventory(const Limits& limits, size_t volumes, std::unique_ptr<EvictionPolicy> policy);
+  Inventory(const Limits& limits, size_t volumes, const PolicyFactory& policy, Shares shares,
+            Grace grace);
   Inventory(const Inventory&) = delete;
   Inventory& operator=(const Inventory&) = delete;
 
@@ -72,6 +84,9 @@ class Inventory {
   void Charge(uint64_t size, uint32_t header_bytes);
   void Refund(uint64_t size, uint32_t header_bytes);
   [[nodiscard]] bool Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limit) const;
+  /// What a block takes of its tenant's quota. Overhead counts where it would run out before the
+  /// capacity does, so that a flood of tiny blocks cannot crowd another tenant out.
+  [[nodiscard]] uint64_t CostOf(uint64_t size, uint32_t header_bytes) const;
 
   /// In memory: finds room for `location.header_bytes` in the arena of `Limits::heap_bytes`.
   bool PlaceHeader(Location& location);
@@ -85,7 +100,7 @@ class Inventory {
   void Unlist(Slot slot);
   /// Evicts the policy's choice. False if it has none; `met_pins` then says if pins stood in the
   /// way.
-  bool EvictOne(Slot growing, bool& met_pins);
+  bool EvictOne(const Need& need, bool& met_pins);
   /// Unlists the blocks that match, a slice at a time so that other calls get the lock.
   /// Returns how many.
   uint64_t UnlistIf(std::unique_lock<std::mutex>& lock, const std::function<bool(Slot)>& match);
@@ -95,11 +110,14 @@ class Inventory {
   void Lend() { ++lent_; }
   void Locate(Slot slot, Location& location) const;
   [[nodiscard]] ScopeStamp StampOf(Slot slot) const { return stamps_[table_[slot].scope]; }
+  [[nodiscard]] Tenant TenantOf(Slot slot) const { return stamp_tenants_[table_[slot].scope]; }
 
   void FreeExtents(const Location& location);
 
   BlockTable& table() { return table_; }
-  EvictionPolicy& policy() { return *policy_; }
+  PartitionedPolicy& policy() { return policy_; }
+  Shares& shares() { return shares_; }
+  Grace& grace() { return grace_; }
   Chains& chains() { return chains_; }
   Space& space(size_t volume) { return spaces_[volume]; }
   [[nodiscard]] const Limits& limits() const { return limits_; }
@@ -120,6 +138,7 @@ class Inventory {
   void FillStats(TierStats& stats) const;
 
  private:
+  Slot VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_pins);
   void Free(Slot slot);
   uint32_t NumberOf(ScopeStamp stamp);
   [[nodiscard]] uint64_t HeapBytes(uint32_t header_bytes) const;
@@ -127,13 +146,18 @@ class Inventory {
   std::mutex mutex_;
   const Limits limits_;
   BlockTable table_;
-  const std::unique_ptr<EvictionPolicy> policy_;
-  Chains chains_{table_, *policy_};
+  Shares shares_;
+  Grace grace_;
+  /// For each tenant whose blocks are all in grace, when the first comes out of it.
+  std::vector<TimePoint> graced_until_;
+  PartitionedPolicy policy_;
+  Chains chains_{table_, policy_};
   std::vector<Space> spaces_;
   ExtentAllocator header_arena_;
   uint64_t header_arena_bytes_ = 0;
   std::unordered_map<Slot, Extents> split_;
   std::vector<ScopeStamp> stamps_;
+  std::vector<Tenant> stamp_tenants_;
   std::map<ScopeStamp, uint32_t> stamp_numbers_;
   uint32_t last_stamp_ = 0;
   uint64_t next_sequence_;

@@ -76,7 +76,7 @@ void Recovery::FinishVolume(size_t volume) {
   // The capacity may be smaller than it was.
   bool met_pins = false;
   for (size_t count = 1; inventory_.used_bytes() > inventory_.limits().high_bytes; ++count) {
-    if (!inventory_.EvictOne(kNoSlot, met_pins)) break;
+    if (!inventory_.EvictOne({}, met_pins)) break;
     if (count % kBlocksPerSlice == 0) LetOthersIn(lock);
   }
   done_ = true;
@@ -97,7 +97,7 @@ void Recovery::LinkChains(std::unique_lock<std::mutex>& lock) {
     if ((i + 1) % kBlocksPerSlice == 0) LetOthersIn(lock);
     const Adopted& block = blocks[i];
     if (table[block.slot].listed == 0 || table[block.slot].sequence != block.sequence) continue;
-    inventory_.chains().Join(block.slot, block.parent);
+    inventory_.chains().Join(block.slot, block.parent, inventory_.TenantOf(block.slot));
   }
 }
 

@@ -25,6 +25,7 @@ class Reserver::Batch {
       : owner_(owner),
         inventory_(owner.inventory_),
         limits_(inventory_.limits()),
+        shares_(inventory_.shares()),
         ops_(ops),
         usable_(UsableMask(owner.volumes_)),
         lock_(inventory_.Lock()),
@@ -58,7 +59,7 @@ class Reserver::Batch {
     // Nothing at all can be evicted, so no later block that is as large will fit either.
     for (WriteOp* op : ops_) {
       if (op->state == WriteState::kWaiting && op->block.size >= stuck_->block.size &&
-          inventory_.table().Find(op->digest) == kNoSlot) {
+          TenantOf(*op) == TenantOf(*stuck_) && inventory_.table().Find(op->digest) == kNoSlot) {
         op->state = WriteState::kNoRoom;
       }
     }
@@ -90,7 +91,7 @@ class Reserver::Batch {
         }
         inventory_.Unlist(existing);
       }
-      if (op->block.size > limits_.high_bytes) {
+      if (op->block.size > limits_.high_bytes || !shares_.CouldHold(TenantOf(*op), CostOf(*op))) {
         op->state = WriteState::kNoRoom;
         continue;
       }
@@ -100,6 +101,7 @@ class Reserver::Batch {
         return;
       }
       inventory_.Charge(op->block.size, op->header_bytes);
+      shares_.Charge(TenantOf(*op), CostOf(*op));
       admitted_.push_back(op);
     }
   }
@@ -109,19 +111,31 @@ class Reserver::Batch {
     orphan_ = parent && growing_ == kNoSlot && std::ranges::count(owner_.refused_, parent) > 0;
   }
 
-  bool Evict() { return !orphan_ && inventory_.EvictOne(growing_, blocked_by_others_); }
+  [[nodiscard]] Tenant TenantOf(const WriteOp& op) const { return shares_.TenantOf(op.stamp.id); }
+  [[nodiscard]] uint64_t CostOf(const WriteOp& op) const {
+    return inventory_.CostOf(op.block.size, op.header_bytes);
+  }
+
+  /// `cost` is what the op has not been charged yet.
+  bool Evict(const WriteOp& op, uint64_t cost = 0) {
+    return !orphan_ && inventory_.EvictOne({TenantOf(op), cost, growing_}, blocked_by_others_);
+  }
 
   bool MakeRoom(const WriteOp& op) {
     const auto fits = [&](uint64_t limit) {
       return inventory_.Fits(op.block.size, op.header_bytes, limit);
     };
+    const uint64_t cost = CostOf(op);
+    while (!shares_.Allows(TenantOf(op), cost)) {
+      if (!Evict(op, cost)) return false;
+    }
     while (!fits(limits_.high_bytes)) {
-      if (!Evict()) return false;
+      if (!Evict(op, cost)) return false;
       owner_.draining_ = true;
     }
     // A long drain is spread over batches, since lookups wait for the lock.
     while (owner_.draining_ && drained_ < kMaxDrainedPerBatch) {
-      owner_.draining_ = !fits(limits_.low_bytes) && Evict();
+      owner_.draining_ = !fits(limits_.low_bytes) && Evict(op, cost);
       if (owner_.draining_) ++drained_;
     }
     return true;
@@ -151,7 +165,7 @@ class Reserver::Batch {
       Location& location = op.lease.location;
       while (!Allocate(volume, size, stripe_bytes, max_runs, location.extents)) {
         // A reservation can do with a private buffer, which is better than emptying the tier.
-        if (op.contiguous || !EvictFor(size, stripe_bytes)) return i;
+        if (op.contiguous || !EvictFor(op, size, stripe_bytes)) return i;
         volume = RoomiestVolume();
       }
       location.volume = static_cast<uint8_t>(volume);
@@ -166,7 +180,7 @@ class Reserver::Batch {
   size_t PlaceHeaders(size_t count) {
     for (size_t i = 0; i < count; ++i) {
       while (!inventory_.PlaceHeader(admitted_[i]->lease.location)) {
-        if (!Evict()) return i;
+        if (!Evict(*admitted_[i])) return i;
       }
     }
     return count;
@@ -186,7 +200,7 @@ class Reserver::Batch {
         const uint64_t batch_bytes = RoundUp((count - i) * bytes, kPageBytes);
         Extents pages;
         while (!Allocate(location.volume, size, batch_bytes, 1, pages)) {
-          if (EvictFor(size, batch_bytes)) continue;
+          if (EvictFor(*admitted_[i], size, batch_bytes)) continue;
           // The batch's own payloads have taken the last of the room: give up its tail.
           if (--count == i) return i;
           Location& last = admitted_[count]->lease.location;
@@ -204,6 +218,7 @@ class Reserver::Batch {
 
   void Finish(WriteOp& op, bool placed) {
     Lease& lease = op.lease;
+    shares_.Refund(TenantOf(op), CostOf(op));  // Its entry is charged instead.
     if (!placed) {
       inventory_.FreeExtents(lease.location);
       inventory_.Refund(op.block.size, op.header_bytes);
@@ -280,18 +295,19 @@ class Reserver::Batch {
   }
 
   /// Evicts `batch_bytes`, because storage has run out before the capacity has.
-  bool EvictFor(uint64_t size, uint64_t batch_bytes) {
+  bool EvictFor(const WriteOp& op, uint64_t size, uint64_t batch_bytes) {
     // Emptying the tier is no use to a block that is larger than all of it.
     if (size >= inventory_.BackedBytes()) return false;
     const uint64_t enough = inventory_.FreeBytes() + batch_bytes;
     bool evicted = false;
-    while (inventory_.FreeBytes() < enough && Evict()) evicted = true;
+    while (inventory_.FreeBytes() < enough && Evict(op)) evicted = true;
     return evicted;
   }
 
   Reserver& owner_;
   Inventory& inventory_;
   const Limits& limits_;
+  Shares& shares_;
   const std::span<WriteOp* const> ops_;
   uint64_t usable_;
   std::unique_lock<std::mutex> lock_;

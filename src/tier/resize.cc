@@ -53,7 +53,7 @@ void EvictByPolicy(Inventory& inventory, size_t index, uint64_t free_bytes) {
   auto lock = inventory.Lock();
   bool met_pins = false;
   for (uint64_t count = 1; inventory.space(index).free.free_bytes() < free_bytes; ++count) {
-    if (!inventory.EvictOne(kNoSlot, met_pins)) return;
+    if (!inventory.EvictOne({}, met_pins)) return;
     if (count % kEvictionsPerSlice == 0) LetOthersIn(lock);
   }
 }

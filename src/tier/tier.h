@@ -85,13 +85,26 @@ struct WriteOp {
 
 enum class Probe : uint8_t {
   kPeek,    ///< Look for blocks not found yet, and leave their recency alone.
-  kUse,     ///< Look for blocks not found yet, and count each as used.
+  kUse,     ///< A lookup: look for blocks not found yet, count each as used, and give it grace.
   kUseAll,  ///< Look for every block, and count each as used.
 };
 
 enum class SyncScope : uint8_t {
   kWrites,  ///< Leaves out the devices with no new blocks, so that a dead one fails only once.
   kEverything,
+};
+
+/// What another process needs, besides descriptors, to move the bytes of a tier's leases itself.
+struct TierLayout {
+  TierType type = TierType::kMemory;
+  uint64_t size_bytes = 0;  ///< Of a tier in memory.
+  /// For each volume. A tier in memory has one more descriptor, for its headers.
+  std::vector<uint8_t> descriptor_counts;
+  // See DiskPath.
+  bool page_cache = false;
+  bool shares_through_cache = false;
+  IoEngine io_engine = IoEngine::kAuto;
+  uint32_t queue_depth = 0;
 };
 
 /// One level of the cache. Thread-safe, and every method works on a batch.
@@ -105,6 +118,8 @@ class Tier {
 
   /// A tier that is not persistent is memory that this process has mapped.
   [[nodiscard]] virtual bool persistent() const = 0;
+  /// Where that memory is, if it is not host memory.
+  [[nodiscard]] virtual Gpu* gpu() const = 0;
   /// False while none of its devices works.
   [[nodiscard]] virtual bool usable() const = 0;
   /// Waits until blocks from earlier runs are all known. False if the deadline comes first.
@@ -152,6 +167,13 @@ class Tier {
   /// Notes that a lease is in a user's hands, so that writers do not wait for its release.
   virtual void Lend(Lease& lease) = 0;
 
+  /// For a TierPort. Adds descriptors, which stay the tier's; none if it cannot be shared.
+  virtual TierLayout Share(std::vector<int>& descriptors) const = 0;
+  /// Counts the hits that a TierPort had on pinned blocks.
+  virtual void CountHits(std::span<Lease* const> leases, uint64_t bytes, uint64_t device_reads) = 0;
+
+  /// One for each tenant, without the name.
+  [[nodiscard]] virtual std::vector<TenantTierStats> TenantStats() = 0;
   [[nodiscard]] virtual TierStats Stats() = 0;
 };
 

@@ -120,7 +120,7 @@ TEST_F(Opening, RefusesANewerFormatUntouched) {
 
 TEST_F(Opening, ADriveLearnsWhatWasRemovedWhileItWasAway) {
   Open();
-  ASSERT_TRUE(session_->Clear());  // So that the two drives' generations differ.
+  ASSERT_TRUE(Clear());  // So that the two drives' generations differ.
   Put({"a", "b"}, kBlock);
   Unplug();
   Remove({"a"});
@@ -135,7 +135,7 @@ TEST_F(Opening, ADriveLearnsWhatWasClearedWhileItWasAway) {
   Open();
   Put({"a"}, kBlock);
   Unplug();
-  ASSERT_TRUE(session_->Clear());
+  ASSERT_TRUE(Clear());
   PlugIn();
   EXPECT_EQ(TierAt(1).blocks, 0);
 }
@@ -169,7 +169,7 @@ TEST_F(Opening, AFallbackThatAnotherStoreCreatesLaterLearnsWhatWasCleared) {
   Put({"a"}, kBlock);
   Reopen();
   session_ = nullptr;
-  ASSERT_TRUE(owner->Clear());
+  ASSERT_TRUE(owner->Clear(Now() + std::chrono::minutes(1)));
   Open();
   EXPECT_EQ(TierAt(2).state, "ready");
   EXPECT_EQ(Present({"a"}), 0);
@@ -182,7 +182,7 @@ TEST_F(Opening, ALockedOutStoreSaysWhatItCannotDoAndLeavesTheOwnersBlocksAlone) 
   auto owner = std::move(session_);
   Open();
   EXPECT_THAT(Remove({"a"}), AllAre(Status::kIoError));
-  EXPECT_THAT(session_->Clear().error().message, HasSubstr("locked"));
+  EXPECT_THAT(Clear().error().message, HasSubstr("locked"));
   EXPECT_TRUE(session_->Flush());
   Put({"b"}, kBlock);
   EXPECT_THAT(session_->Flush().error().message, HasSubstr("in memory only"));
@@ -213,7 +213,7 @@ TEST_F(Opening, GenerationsThatCannotBeReadJustNowCostNoBlock) {
 TEST_F(Opening, AFlushSavesTheGenerationThatAClearCouldNot) {
   Open();
   create_directory(FileOf("generations.new"));
-  EXPECT_FALSE(session_->Clear());
+  EXPECT_FALSE(Clear());
   Put({"a"}, kBlock);
   EXPECT_FALSE(session_->Flush());
   remove(FileOf("generations.new"));
@@ -225,7 +225,7 @@ TEST_F(Opening, ARemovalThatNoDriveCanRecordIsReported) {
   config_.fallback_local.reset();
   Unplug();
   EXPECT_THAT(Remove({"a"}), AllAre(Status::kIoError));
-  EXPECT_THAT(session_->Clear().error().message, HasSubstr("cannot be reached"));
+  EXPECT_THAT(Clear().error().message, HasSubstr("cannot be reached"));
 }
 
 }  // namespace

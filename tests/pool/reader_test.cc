@@ -66,7 +66,7 @@ TEST_F(Reading, PromotesNothingIfToldNotToExceptByPrefetch) {
   OpenCold({MemoryTier(16 * kMiB), Disk()});
   EXPECT_EQ(Hits(keys_, kBlock), 128);
   EXPECT_EQ(TierAt(0).blocks, 0);
-  session_->Warm(Views(keys_));
+  session_->Warm(Views(keys_), false);
   EXPECT_EQ(Hits(keys_, kBlock), 128);
   EXPECT_EQ(TierAt(0).hits, 128);
 }
@@ -74,7 +74,7 @@ TEST_F(Reading, PromotesNothingIfToldNotToExceptByPrefetch) {
 TEST_F(Reading, APrefetchThatWaitsForTheDriveLeavesRoomForPuts) {
   OpenCold({MemoryTier(64 * kBlock), Disk()});
   drive_.reads.Close();
-  auto warming = std::async([&] { session_->Warm(Views(keys_)); });
+  auto warming = std::async([&] { session_->Warm(Views(keys_), false); });
   drive_.reads.AwaitArrival();
   EXPECT_THAT(Put(Chain("b", 8), kBlock), AllAre(Status::kOk));
   drive_.reads.Open();

@@ -32,14 +32,15 @@ class Stress : public Rig, public testing::WithParamInterface<std::string_view> 
     } else if (verb < 88) {
       auto loans = session_->Reserve(Views({keys[0]}), std::vector<uint64_t>{size}, {});
       std::memcpy(loans[0].hold->bytes().data(), Payload(keys[0], size).data(), size);
-      EXPECT_THAT(session_->Commit({&loans[0].hold, 1}), AllAre(Status::kOk));
+      EXPECT_THAT(session_->Commit({&loans[0].hold, 1}, session_->deadlines().Call()),
+                  AllAre(Status::kOk));
     } else if (verb < 94) {
-      session_->Warm(Views(keys));
+      session_->Warm(Views(keys), false);
       Lookup(keys);
     } else if (verb < 98) {
       EXPECT_THAT(Remove(keys), testing::Each(testing::AnyOf(Status::kOk, Status::kMiss)));
     } else {
-      EXPECT_TRUE(random() % 5 == 0 ? session_->Clear() : session_->Flush());
+      EXPECT_TRUE(random() % 5 == 0 ? Clear() : session_->Flush());
     }
   }
 

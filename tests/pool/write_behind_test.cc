@@ -75,7 +75,7 @@ TEST_F(WritingBehind, DoesNotReviveABlockThatWasClearedWhileItWasBeingWritten) {
   drive_.writes.Close();
   Put({"a"}, kBlock);
   drive_.writes.AwaitArrival();
-  ASSERT_TRUE(session_->Clear());
+  ASSERT_TRUE(Clear());
   drive_.writes.Open();
   Reopen();
   EXPECT_EQ(TierAt(1).blocks, 0);

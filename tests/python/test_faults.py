@@ -103,8 +103,8 @@ def test_the_lock_is_the_parents_alone_and_dies_with_it(tmp_path):
     settings = stack(tmp_path, with_memory=False)
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as parent:
         assert parent.stdout.readline() == b"forked\n"
-        with pytest.raises(kvtier.StoreError, match="locked by another process"):
-            kvtier.open(settings)
+        with kvtier.open(settings) as store:
+            assert store.stats()["owner_pid"] == parent.pid
         parent.kill()
         parent.wait()
         # Its child lives until standard input closes.

@@ -105,7 +105,7 @@ Statuses Rig::Put(const Names& keys, size_t size, const Lineage& lineage, uint64
     std::memcpy(memory.data() + i * size, Payload(keys[i], size, version).data(), size);
     buffers.Add(memory.data() + i * size, size);
   }
-  return session_->Put(Views(keys), buffers, lineage, session_->DeadlineFor(0));
+  return session_->Put(Views(keys), buffers, lineage, session_->deadlines().Call());
 }
 
 Statuses Rig::Get(const Names& keys, size_t size, uint64_t version) {
@@ -113,7 +113,7 @@ Statuses Rig::Get(const Names& keys, size_t size, uint64_t version) {
   BufferList buffers;
   for (size_t i = 0; i < keys.size(); ++i) buffers.Add(memory.data() + i * size, size);
   Statuses statuses =
-      session_->Get(Views(keys), buffers, ReadMode::kWhole, {}, session_->DeadlineFor(0));
+      session_->Get(Views(keys), buffers, ReadMode::kWhole, {}, session_->deadlines().Call());
   for (size_t i = 0; i < keys.size(); ++i) {
     if (statuses[i] != Status::kOk) continue;
     const std::string expected = Payload(keys[i], size, version);
@@ -134,7 +134,7 @@ size_t Rig::Present(const Names& keys) {
 }
 
 Statuses Rig::Remove(const Names& keys) {
-  return session_->Remove(Views(keys), session_->FlushDeadline(0));
+  return session_->Remove(Views(keys), session_->deadlines().Flush());
 }
 
 std::filesystem::path Rig::Drive(int index) const { return root_ / std::to_string(index); }

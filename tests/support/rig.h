@@ -58,6 +58,7 @@ class Rig : public testing::Test {
   size_t Lookup(const Names& keys);
   size_t Present(const Names& keys);
   Statuses Remove(const Names& keys);
+  Result<> Clear() { return session_->Clear(session_->deadlines().Flush()); }
   TierStats TierAt(size_t index) { return session_->GetStats().tiers.at(index); }
 
   [[nodiscard]] std::filesystem::path Drive(int index = 0) const;

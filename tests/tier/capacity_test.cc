@@ -162,7 +162,7 @@ TEST_P(Capacity, BoundsWhatAFloodOfTinyBlocksTakes) {
 TEST_P(Capacity, FreesEverythingWhenCleared) {
   Open({Sized(100 * kBlock)});
   Put(Chain("a", 100), kBlock);
-  ASSERT_TRUE(session_->Clear());
+  ASSERT_TRUE(Clear());
   EXPECT_EQ(Present(Chain("a", 100)), 0);
   EXPECT_EQ(TierAt(0).footprint_bytes, 0);
   EXPECT_THAT(Put(Chain("a", 100), kBlock, {}, 1), AllAre(Status::kOk));

@@ -104,7 +104,7 @@ class Crash : public Rig, public testing::WithParamInterface<bool> {
     Promise({}, {"a0"});
     const Names all = Everything();
     Doom(all);
-    ASSERT_TRUE(session_->Clear());
+    ASSERT_TRUE(Clear());
     Promise({}, all);
     PutAndFlush(Chain("d", 6));
     session_ = nullptr;

@@ -121,7 +121,8 @@ TEST_F(Damage, ARangedReadChecksTheChunksThatItTouchesAndReadsNoOthers) {
     BufferList buffers;
     buffers.StartBlock();
     buffers.AppendAt(offset, out.data(), out.size());
-    return session_->Get(Views({"a"}), buffers, ReadMode::kRanges, {}, session_->DeadlineFor(0))[0];
+    return session_->Get(Views({"a"}), buffers, ReadMode::kRanges, {},
+                         session_->deadlines().Call())[0];
   };
   EXPECT_EQ(read_at(5 * kChunkBytes - 50), Status::kOk);
   EXPECT_EQ(out, Payload("a", kSize).substr(5 * kChunkBytes - 50, 100));
@@ -135,8 +136,9 @@ TEST_F(Damage, OneBufferForManyKeysDoesNotCondemnTheBlocks) {
   for (size_t i = 0; i < keys_.size(); ++i) buffers.Add(scratch.data(), kBlock);
   config_.tiers[0].queue_depth = 1;
   Open();
-  EXPECT_THAT(session_->Get(Views(keys_), buffers, ReadMode::kWhole, {}, session_->DeadlineFor(0)),
-              AllAre(Status::kOk));
+  EXPECT_THAT(
+      session_->Get(Views(keys_), buffers, ReadMode::kWhole, {}, session_->deadlines().Call()),
+      AllAre(Status::kOk));
   EXPECT_EQ(Hits(keys_, kBlock), 64);
 }
 

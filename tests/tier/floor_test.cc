@@ -86,7 +86,7 @@ TEST_F(Floor, CostsOnlyTheFullDriveOfAStripe) {
 TEST_F(Floor, ClearGivesTheSpaceBack) {
   Open();
   PutChains(0, 8);
-  ASSERT_TRUE(session_->Clear());
+  ASSERT_TRUE(Clear());
   EXPECT_EQ(Taken(), 0);
 }
 

@@ -104,7 +104,7 @@ TEST_F(Restart, AStaleManifestRevivesNothingThatWasRemoved) {
 TEST_F(Restart, AStaleManifestRevivesNothingThatWasCleared) {
   const std::string blocks = ReadAll(FileOf("blocks"));
   Open();
-  ASSERT_TRUE(session_->Clear());
+  ASSERT_TRUE(Clear());
   WriteAll(FileOf("blocks"), blocks);
   OpenWithManifest(manifest_);
   EXPECT_EQ(TierAt(0).blocks, 0);

@@ -49,7 +49,7 @@ uint64_t DefaultWorkingSet(const Options& options) {
 
 const TierConfig* FirstEnabled(const Config& config, bool memory) {
   const auto found = std::ranges::find_if(config.tiers, [&](const TierConfig& tier) {
-    return tier.enabled && (tier.type == TierType::kMemory) == memory;
+    return tier.enabled && (memory ? tier.type == TierType::kMemory : IsDisk(tier.type));
   });
   if (found != config.tiers.end()) return &*found;
   const bool falls_back = !memory && config.fallback_local && config.fallback_local->enabled &&

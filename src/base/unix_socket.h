@@ -1,0 +1,25 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+
+#include "base/descriptor.h"
+#include "kvtier/status.h"
+
+// Unix stream sockets at paths of any length. None of them blocks.
+
+namespace kvtier {
+
+/// Takes the place of any socket at `path`, and of nothing else, with its mode already set.
+Result<Descriptor> Listen(const std::filesystem::path& path, mode_t mode);
+
+/// Empty, with errno set, if no connection is waiting.
+Descriptor Accept(const Descriptor& listener);
+
+Result<Descriptor> Connect(const std::filesystem::path& path);
+
+/// The user at the other end, as the kernel vouches for it.
+Result<uid_t> PeerUser(int socket);
+
+}  // namespace kvtier

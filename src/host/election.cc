@@ -1,0 +1,96 @@
+#include "host/election.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/filesystem.h"
+#include "base/log.h"
+#include "base/unix_socket.h"
+#include "host/directory.h"
+#include "host/open_pool.h"
+
+namespace kvtier {
+
+std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
+  std::vector<std::filesystem::path> places;
+  std::error_code error;
+  const auto add = [&](const TierConfig& tier) {
+    for (const std::filesystem::path& path : tier.paths) {
+      if (!tier.enabled || !Directory::Prepare(path)) continue;
+      const std::filesystem::path folder = absolute(Directory::FolderFor(path), error);
+      // One directory can have two names.
+      if (std::ranges::none_of(places, [&](const auto& other) {
+            return equivalent(other.parent_path(), folder, error);
+          })) {
+        places.push_back(folder / "socket");
+      }
+    }
+  };
+  if (!config.host.IsPureClient()) {
+    std::ranges::for_each(config.tiers, add);
+    if (places.empty() && config.fallback_local && !IsMemoryOnly(config))
+      add(*config.fallback_local);
+  }
+  if (config.host.socket.empty()) return places;
+  const std::filesystem::path socket = absolute(config.host.socket, error);
+  if (!config.host.IsPureClient() && !exists(socket.parent_path(), error))
+    (void)MakePrivateDirectory(socket.parent_path());
+  std::erase_if(places, [&](const auto& other) {
+    return other.filename() == socket.filename() &&
+           equivalent(other.parent_path(), socket.parent_path(), error);
+  });
+  places.insert(places.begin(), socket);
+  return places;
+}
+
+Result<Seat> Seat::Take(const std::filesystem::path& socket, mode_t mode) {
+  const std::filesystem::path file = socket.native() + ".lock";
+  auto lock = Descriptor::Open(file, O_RDWR | O_CREAT | O_NOFOLLOW);
+  KVTIER_TRY(lock);
+  if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return FailErrno("lock", file.native());
+    return Fail(ErrorCode::kUnavailable, "another process listens at {}", socket.native());
+  }
+  Seat seat(socket, *std::move(lock));
+  auto listener = Listen(socket, mode);
+  KVTIER_TRY(listener);
+  seat.listener_ = *std::move(listener);
+  return seat;
+}
+
+Seat::~Seat() {
+  if (!lock_) return;
+  // If the folder was deleted and made again, the socket there is another owner's.
+  std::error_code error;
+  if (is_socket(socket_, error) && equivalent(lock_.path(), socket_.native() + ".lock", error))
+    unlink(socket_.c_str());
+  // A child that was forked a moment ago may not have closed its copy of the descriptor yet.
+  flock(lock_.get(), LOCK_UN);
+}
+
+Result<std::optional<std::vector<Seat>>> Elect(const Config& config) {
+  std::vector<Seat> seats;
+  bool named = !config.host.socket.empty();
+  for (const std::filesystem::path& place : MeetingPlaces(config)) {
+    auto seat = Seat::Take(place, S_IRUSR | S_IWUSR);
+    if (seat) {
+      seats.push_back(*std::move(seat));
+    } else if (seat.error().code == ErrorCode::kUnavailable) {
+      return std::nullopt;
+    } else if (named) {
+      return Fail(ErrorCode::kConfig, "host.socket: {}", seat.error().message);
+    } else {
+      Warn("other processes cannot attach: {}", seat.error().message);
+    }
+    named = false;
+  }
+  return seats;
+}
+
+}  // namespace kvtier

@@ -1,0 +1,117 @@
+#include "host/owner.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <list>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/fork.h"
+#include "base/thread.h"
+#include "host/open_pool.h"
+
+namespace kvtier {
+namespace {
+
+struct Registry {
+  /// Its owner has expired while the directories are being locked or unlocked.
+  struct Entry {
+    Config config;
+    std::weak_ptr<Owner> owner;
+  };
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::list<Entry> entries;
+};
+
+/// An entry, and the owner that it stands for, which is destroyed first.
+struct Registration {
+  Registration(Registry& its_registry, const Config& config)
+      : registry(its_registry), entry(registry.entries.insert(registry.entries.end(), {config})) {}
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  ~Registration() {
+    owner = nullptr;
+    const std::scoped_lock lock(registry.mutex);
+    registry.entries.erase(entry);
+    registry.changed.notify_all();
+  }
+
+  Registry& registry;
+  const std::list<Registry::Entry>::iterator entry;
+  std::unique_ptr<Owner> owner;
+};
+
+/// Null if another process was elected.
+Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config) {
+  auto seats = Elect(config);
+  KVTIER_TRY(seats);
+  if (!seats->has_value()) return nullptr;
+  auto pool = OpenPool(config);
+  KVTIER_TRY(pool);
+  return Owner::Serve(config, *std::move(pool), **std::move(seats));
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config) {
+  if (IsPrivate(config)) return ElectAndOpen(config);
+  auto& registry = PerProcess<Registry>();
+  std::unique_lock lock(registry.mutex);
+  std::shared_ptr<Owner> owner;
+  const auto settled = [&] {
+    const auto entry = std::ranges::find(registry.entries, config, &Registry::Entry::config);
+    return entry == registry.entries.end() || (owner = entry->owner.lock()) != nullptr;
+  };
+  if (!registry.changed.wait_for(lock, Seconds(config.timeouts.flush_s), settled)) {
+    return Fail(ErrorCode::kTimeout, "another store with this config is stuck on a drive");
+  }
+  if (owner) return owner;
+
+  const auto registration = std::make_shared<Registration>(registry, config);
+  lock.unlock();
+  auto opened = ElectAndOpen(config);
+  KVTIER_TRY(opened);
+  if (!*opened) return nullptr;
+  registration->owner = *std::move(opened);
+  owner = std::shared_ptr<Owner>(registration, registration->owner.get());
+  const std::scoped_lock relock(registry.mutex);
+  registration->entry->owner = owner;
+  registry.changed.notify_all();
+  return owner;
+}
+
+Result<std::unique_ptr<Owner>> Owner::Serve(const Config& config, std::shared_ptr<Pool> pool,
+                                            std::vector<Seat> seats) {
+  std::unique_ptr<Owner> owner(new Owner(std::move(pool), std::move(seats)));
+  auto reception = Reception::Open(config, owner->pool_);
+  KVTIER_TRY(reception);
+  owner->reception_ = *std::move(reception);
+  std::vector<Server::Door> doors;
+  for (Seat& seat : owner->seats_) doors.push_back({seat.TakeListener(), false});
+  if (!config.host.tenant_socket.empty()) {
+    auto seat = Seat::Take(config.host.tenant_socket, DEFFILEMODE);
+    if (!seat) return Fail(ErrorCode::kConfig, "host.tenant_socket: {}", seat.error().message);
+    doors.push_back({owner->seats_.emplace_back(*std::move(seat)).TakeListener(), true});
+  }
+  if (!doors.empty()) owner->server_.emplace(*owner->reception_, std::move(doors));
+  return owner;
+}
+
+Owner::~Owner() {
+  // Most of the flushing is done while clients are still served, so that the gap is short.
+  if (server_ && reception_->guests() > 0) Survive("flushing", [&] { (void)Flush(); });
+}
+
+Result<> Owner::Flush() { return Session(pool_, "", "").Flush(); }
+
+Stats Owner::GetStats() {
+  Stats stats = reception_->GetStats();
+  stats.role = shared() ? "owner" : "private";
+  return stats;
+}
+
+}  // namespace kvtier

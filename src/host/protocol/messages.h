@@ -1,0 +1,367 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "host/protocol/codec.h"
+#include "kvtier/store.h"
+#include "pool/reader.h"
+#include "tier/tier.h"
+
+// What an attached store and the pool's owner say to each other. docs/sharing.md has the outline.
+// Any change here, or to a struct that is sent, raises kProtocolVersion.
+
+namespace kvtier::wire {
+
+inline constexpr uint32_t kMagic = 0x4854564B;  // "KVTH"
+inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr size_t kMaxMessageBytes = 4 * kMiB;
+inline constexpr size_t kMaxKeysPerMessage = 16384;
+
+using KeyList = std::vector<std::string_view>;
+
+/// Defines a message's Fields().
+#define KVTIER_FIELDS(Type, ...) \
+  inline auto Fields([[maybe_unused]] Type& m, Tag) { return std::tie(__VA_ARGS__); }
+
+constexpr Status Last(Status, Tag) { return Status::kIoError; }
+constexpr ErrorCode Last(ErrorCode, Tag) { return ErrorCode::kTimeout; }
+constexpr Probe Last(Probe, Tag) { return Probe::kUseAll; }
+constexpr ReadMode Last(ReadMode, Tag) { return ReadMode::kRanges; }
+constexpr TierType Last(TierType, Tag) { return TierType::kHbm; }
+constexpr IoEngine Last(IoEngine, Tag) { return IoEngine::kThreads; }
+
+KVTIER_FIELDS(Error, m.code, m.message)
+KVTIER_FIELDS(Extent, m.offset, m.size)
+KVTIER_FIELDS(Lineage, m.parent, m.chain)
+KVTIER_FIELDS(TierLayout, m.type, m.size_bytes, m.descriptor_counts, m.page_cache,
+              m.shares_through_cache, m.io_engine, m.queue_depth)
+KVTIER_FIELDS(TierStats, m.name, m.type, m.state, m.reason, m.access, m.capacity_bytes,
+              m.used_bytes, m.footprint_bytes, m.index_bytes, m.pinned_bytes, m.blocks, m.hits,
+              m.misses, m.read_bytes, m.writes, m.written_bytes, m.evictions, m.corrupt,
+              m.io_errors, m.recovered, m.device_reads, m.device_writes)
+KVTIER_FIELDS(TenantTierStats, m.name, m.quota_bytes, m.used_bytes, m.blocks, m.evictions)
+KVTIER_FIELDS(TenantStats, m.name, m.lookup_keys, m.lookup_hits, m.hits, m.misses, m.puts,
+              m.rejected, m.tiers)
+KVTIER_FIELDS(Stats, m.owner_pid, m.epoch, m.clients, m.lookup_keys, m.lookup_hits, m.hits,
+              m.misses, m.puts, m.rejected, m.timeouts, m.corrupt, m.io_errors, m.size_mismatches,
+              m.promotions, m.shared_reads, m.lost_writes, m.write_behind_bytes, m.tiers, m.tenants)
+
+// Opening a connection. Versions and Refusal are the same in every release.
+
+/// The first message, so that nothing else is read by a release that would misread it.
+struct Versions {
+  uint32_t magic = kMagic;
+  uint16_t protocol = kProtocolVersion;
+  uint16_t format = kFormatVersion;
+  bool operator==(const Versions&) const = default;
+};
+KVTIER_FIELDS(Versions, m.magic, m.protocol, m.format)
+
+struct Refusal {
+  Error error{};
+};
+KVTIER_FIELDS(Refusal, m.error)
+
+/// A store's first connection is its anchor, which carries no calls, and gets a Welcome. Each later
+/// one names the guest that it joins, and gets Done.
+struct Hello {
+  uint64_t guest = 0;
+  std::string_view tenant;
+  std::string_view token;
+  std::string_view name_space;
+};
+KVTIER_FIELDS(Hello, m.guest, m.tenant, m.token, m.name_space)
+
+/// A tier's directory. Containers may see it at different paths.
+struct Folder {
+  std::string path;
+  uint64_t device = 0;
+  uint64_t inode = 0;  ///< 0 if it cannot be reached.
+};
+KVTIER_FIELDS(Folder, m.path, m.device, m.inode)
+
+/// `tiers` SharedTier messages follow.
+struct Welcome {
+  uint64_t guest = 0;
+  uint64_t memory_bytes = 0;
+  uint64_t offer_bytes =
+      0;  ///< The most that an Offer of several blocks may ask for. 0 bars Offers.
+  bool strict = false;
+  bool writes_behind = false;  ///< Whether an acknowledged put may not be durable yet.
+  uint8_t tiers = 0;           ///< 0 for a guest that may use only its own buffers.
+  std::optional<uint8_t> front_tier;
+  std::vector<std::pair<std::string, std::string>> settings;
+  std::vector<Folder> folders;
+};
+KVTIER_FIELDS(Welcome, m.guest, m.memory_bytes, m.offer_bytes, m.strict, m.writes_behind, m.tiers,
+              m.front_tier, m.settings, m.folders)
+
+struct SharedTier {
+  TierLayout layout;
+  uint8_t descriptors = 0;
+};
+KVTIER_FIELDS(SharedTier, m.layout, m.descriptors)
+
+// Replies that several requests have.
+
+struct Done {};
+KVTIER_FIELDS(Done)
+
+struct Outcomes {
+  Statuses statuses;
+  std::vector<uint64_t> write_ids;  ///< After a get.
+};
+KVTIER_FIELDS(Outcomes, m.statuses, m.write_ids)
+
+struct Numbers {
+  std::vector<uint64_t> values;
+};
+KVTIER_FIELDS(Numbers, m.values)
+
+/// Answers Clear and Flush. Unasked, on the anchor, it is the last word of an owner that is
+/// leaving.
+struct Verdict {
+  std::optional<Error> error;
+  /// How many of this guest's flushes have reported a loss.
+  uint64_t losses = 0;
+};
+KVTIER_FIELDS(Verdict, m.error, m.losses)
+
+// Calls that move no blocks. `budget_ns` is how long the owner may take.
+
+/// Gets Done.
+struct Ping {};
+KVTIER_FIELDS(Ping)
+
+/// Gets Numbers, with the length of the run. The keys after these count as asked for, if it ends.
+struct Lookup {
+  KeyList keys;
+  uint64_t keys_after = 0;
+};
+KVTIER_FIELDS(Lookup, m.keys, m.keys_after)
+
+struct Find {
+  KeyList keys;
+  Probe probe = Probe::kPeek;
+};
+KVTIER_FIELDS(Find, m.keys, m.probe)
+
+/// Gets Numbers, with each block's size or 0. It begins a Pin(), so a 0 counts as a miss.
+struct Measure {
+  KeyList keys;
+};
+KVTIER_FIELDS(Measure, m.keys)
+
+struct Warm {
+  KeyList keys;
+};
+KVTIER_FIELDS(Warm, m.keys)
+
+struct Remove {
+  KeyList keys;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(Remove, m.keys, m.budget_ns)
+
+struct Clear {
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(Clear, m.budget_ns)
+
+/// A loss is reported until the client has seen it, since a reply can come too late.
+struct Flush {
+  uint64_t losses_seen = 0;
+};
+KVTIER_FIELDS(Flush, m.losses_seen)
+
+/// Gets Stats.
+struct GetStats {};
+KVTIER_FIELDS(GetStats)
+
+// A get that the client copies: Borrow, then Loans until every key is answered. The client answers
+// each Loans that has a lease with a Return, and waits for no reply to it.
+
+/// How much of a block is wanted, and where the last of it ends.
+struct Want {
+  uint64_t bytes = 0;
+  uint64_t end = 0;
+  uint64_t write_id = 0;
+};
+KVTIER_FIELDS(Want, m.bytes, m.end, m.write_id)
+
+struct Borrow {
+  KeyList keys;
+  std::vector<Want> wants;
+  ReadMode mode = ReadMode::kWhole;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(Borrow, m.keys, m.wants, m.mode, m.budget_ns)
+
+/// A Lease, less what only its tier needs. The first extent is apart, since most have no other.
+struct Place {
+  uint64_t size = 0;
+  uint64_t write_id = 0;
+  uint64_t header_at = 0;
+  uint64_t sequence = 0;
+  uint32_t header_bytes = 0;
+  uint8_t volume = 0;
+  bool seen = false;
+  Extent first;
+  std::vector<Extent> rest;
+};
+KVTIER_FIELDS(Place, m.size, m.write_id, m.header_at, m.sequence, m.header_bytes, m.volume, m.seen,
+              m.first, m.rest)
+
+Place PlaceOf(const Lease& lease);
+void FillIn(Lease& lease, const Place& place);
+
+/// With kOk it has a place.
+struct LentBlock {
+  uint32_t index = 0;
+  Status status = Status::kMiss;
+  uint8_t tier = 0;
+  std::optional<Place> place;
+};
+KVTIER_FIELDS(LentBlock, m.index, m.status, m.tier, m.place)
+
+struct Loans {
+  uint64_t generation = 0;
+  bool shared = false;  ///< See ReadOp.
+  std::vector<LentBlock> blocks;
+};
+KVTIER_FIELDS(Loans, m.generation, m.shared, m.blocks)
+
+/// A block that is neither kOk nor kTimeout will be asked for again with BufferedGet. So the owner
+/// condemns a block only on its own reading.
+struct Return {
+  Statuses statuses;                   ///< For each lease.
+  std::vector<uint64_t> device_reads;  ///< For each tier.
+};
+KVTIER_FIELDS(Return, m.statuses, m.device_reads)
+
+// A put that the client copies: Offer, Rooms, Publish, and Outcomes with one status for all that
+// was not refused.
+
+struct Offer {
+  KeyList keys;
+  std::vector<uint64_t> sizes;
+  Lineage lineage;
+  uint8_t tier = 0;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(Offer, m.keys, m.sizes, m.lineage, m.tier, m.budget_ns)
+
+/// Without a place, the block is stored already, or is refused and may try BufferedPut.
+struct Room {
+  bool refused = false;
+  std::optional<Place> place;
+};
+KVTIER_FIELDS(Room, m.refused, m.place)
+
+struct Rooms {
+  uint64_t generation = 0;
+  std::vector<Room> rooms;
+};
+KVTIER_FIELDS(Rooms, m.generation, m.rooms)
+
+struct Publish {
+  bool written = false;  ///< Every place has its block and header.
+};
+KVTIER_FIELDS(Publish, m.written)
+
+// Gets and puts that the owner carries out, with blocks end to end in the connection's own buffer.
+
+/// Replaces the buffer. Gets Done with its descriptor, or Refusal. 0 only drops it, and gets
+/// nothing.
+struct NewBuffer {
+  uint64_t bytes = 0;
+};
+KVTIER_FIELDS(NewBuffer, m.bytes)
+
+struct BufferedGet {
+  KeyList keys;
+  std::vector<std::vector<Extent>> ranges;
+  std::vector<uint64_t> write_ids;
+  ReadMode mode = ReadMode::kWhole;
+  uint64_t at = 0;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(BufferedGet, m.keys, m.ranges, m.write_ids, m.mode, m.at, m.budget_ns)
+
+struct BufferedPut {
+  KeyList keys;
+  std::vector<uint64_t> sizes;
+  Lineage lineage;
+  uint64_t at = 0;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(BufferedPut, m.keys, m.sizes, m.lineage, m.at, m.budget_ns)
+
+// Views and reservations in the front tier. View and Reserve get Holds, which the client confirms
+// with Done. From then on they are the guest's, and any of its connections may end them.
+
+struct View {
+  KeyList keys;
+};
+KVTIER_FIELDS(View, m.keys)
+
+struct Reserve {
+  KeyList keys;
+  std::vector<uint64_t> sizes;
+  Lineage lineage;
+};
+KVTIER_FIELDS(Reserve, m.keys, m.sizes, m.lineage)
+
+struct Held {
+  uint64_t number = 0;  ///< 0 if the block cannot be lent in place.
+  Extent extent;
+  bool corrupt = false;
+};
+KVTIER_FIELDS(Held, m.number, m.extent, m.corrupt)
+
+struct Holds {
+  std::vector<Held> holds;
+};
+KVTIER_FIELDS(Holds, m.holds)
+
+struct Commit {
+  std::vector<uint64_t> numbers;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(Commit, m.numbers, m.budget_ns)
+
+/// Gets no reply.
+struct Drop {
+  std::vector<uint64_t> numbers;
+};
+KVTIER_FIELDS(Drop, m.numbers)
+
+#undef KVTIER_FIELDS
+
+/// A message's type is its index here.
+using Messages =
+    std::variant<Versions, Refusal, Hello, Welcome, SharedTier, Done, Outcomes, Numbers, Verdict,
+                 Stats, Ping, Lookup, Find, Measure, Warm, Remove, Clear, Flush, GetStats, Borrow,
+                 Loans, Return, Offer, Rooms, Publish, NewBuffer, BufferedGet, BufferedPut, View,
+                 Reserve, Holds, Commit, Drop>;
+
+template <typename Message, size_t kIndex = 0>
+constexpr uint8_t TypeOf() {
+  if constexpr (std::is_same_v<Message, std::variant_alternative_t<kIndex, Messages>>) {
+    return kIndex;
+  } else {
+    return TypeOf<Message, kIndex + 1>();
+  }
+}
+
+/// Somewhat less than the time left, so that the owner's answer comes before the client gives up.
+uint64_t BudgetFor(Deadline deadline);
+Deadline DeadlineIn(uint64_t budget_ns);
+
+}  // namespace kvtier::wire

@@ -1,0 +1,65 @@
+// The part of Conversation that lends room for the client to write in.
+
+#include <algorithm>
+#include <numeric>
+
+#include "host/server/conversation.h"
+
+namespace kvtier {
+
+bool Conversation::Handle(const wire::Offer& request) {
+  const uint64_t bytes = std::reduce(request.sizes.begin(), request.sizes.end());
+  if (reception_.offer_bytes() == 0 || request.tier >= stack().memory_depth() ||
+      request.keys.size() > kWindowBlocks ||
+      (request.keys.size() > 1 && bytes > reception_.offer_bytes())) {
+    return false;
+  }
+  const Deadline deadline = wire::DeadlineIn(request.budget_ns);
+  const auto scope = session().CurrentScope();
+  Writer& writer = session().pool().writer();
+  Offered& offered = offered_.emplace();
+  Tier& tier = *(offered.tier = stack().tiers()[request.tier].get());
+  offered.ops = session().NewWrites(*scope, request.keys, request.sizes, request.lineage);
+  offered.leases.emplace(tier, PointersTo(offered.ops, &WriteOp::lease));
+  // The guest's other calls will soon give theirs back. If not, the owner can do the copying.
+  const Deadline patience = Now() + (deadline - Now()) / 2;
+  for (Backoff backoff;
+       !(offered.share = pass_.guest->transfers().Take(bytes)) && backoff.Wait(patience);) {
+  }
+  if (offered.share) writer.Offer(tier, offered.ops);
+
+  wire::Rooms rooms{scope->stamp().generation, std::vector<wire::Room>(offered.ops.size())};
+  std::vector<WriteOp*> accepted;
+  accepted.reserve(offered.ops.size());
+  for (size_t i = 0; i < offered.ops.size(); ++i) {
+    WriteOp& op = offered.ops[i];
+    if (op.state == WriteState::kReserved) rooms.rooms[i].place = wire::PlaceOf(op.lease);
+    rooms.rooms[i].refused = op.state != WriteState::kReserved && op.state != WriteState::kExists;
+    if (!rooms.rooms[i].refused) accepted.push_back(&op);
+  }
+  if (!Reply(rooms)) return false;
+  const std::optional<wire::Packet> packet = AwaitClient(Deadline::max());
+  wire::Publish publish;
+  if (!packet || !packet->Parse(publish)) return false;
+
+  Status status = publish.written ? Status::kOk : Status::kIoError;
+  for (const WriteOp* op : accepted) {
+    if (op->state != WriteState::kReserved) continue;
+    const std::span<const std::byte> header = tier.HeaderOf(op->lease);
+    for (size_t at = 0; at < std::min<size_t>(header.size(), 256); at += 64) Preload(&header[at]);
+  }
+  for (WriteOp* op : accepted) {
+    if (op->state != WriteState::kReserved || !publish.written) continue;
+    // The payload is checked against this header by whoever reads it.
+    if (!HeaderMatches(tier.HeaderOf(op->lease), op->block)) return false;
+    op->state = WriteState::kWritten;
+  }
+  if (publish.written && !writer.Publish(tier, accepted, deadline)) status = Status::kRejected;
+  Statuses statuses(accepted.size(), status);
+  offered_.reset();
+  session().FinishPut(statuses, 0, deadline);
+  session().tally().CountWrites(statuses);
+  return Reply(wire::Outcomes{{status}});
+}
+
+}  // namespace kvtier

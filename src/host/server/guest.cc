@@ -1,0 +1,44 @@
+#include "host/server/guest.h"
+
+#include <utility>
+
+namespace kvtier {
+
+Guest::Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string name_space,
+             bool trusted)
+    : tenant_(std::move(tenant)),
+      trusted_(trusted),
+      session_(pool, tenant_, std::move(name_space),
+               std::make_shared<HoldBudget>(pool->memory_bytes() / 2)),
+      transfers_(TransferCap(*pool)) {}
+
+uint64_t Guest::TransferCap(const Pool& pool) {
+  return (pool.memory_bytes() > 0 ? pool.memory_bytes() : pool.gpu_bytes()) / 4;
+}
+
+uint64_t Guest::Keep(std::unique_ptr<Hold> hold) {
+  const std::scoped_lock lock(mutex_);
+  holds_.emplace(++last_number_, std::move(hold));
+  return last_number_;
+}
+
+std::vector<std::unique_ptr<Hold>> Guest::Take(std::span<const uint64_t> numbers) {
+  std::vector<std::unique_ptr<Hold>> taken(numbers.size());
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (auto node = holds_.extract(numbers[i])) taken[i] = std::move(node.mapped());
+  }
+  return taken;
+}
+
+wire::Verdict Guest::Flush(uint64_t losses_seen) {
+  const Result<> flushed = session_.Flush();
+  const std::scoped_lock lock(mutex_);
+  if (!flushed && flushed.error().code != ErrorCode::kTimeout) {
+    last_loss_ = {flushed.error(), last_loss_.losses + 1};
+  }
+  if (last_loss_.losses > losses_seen) return last_loss_;
+  return {flushed ? std::nullopt : std::optional(flushed.error()), last_loss_.losses};
+}
+
+}  // namespace kvtier

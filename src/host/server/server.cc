@@ -1,0 +1,79 @@
+#include "host/server/server.h"
+
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "base/unix_socket.h"
+
+namespace kvtier {
+
+Server::Server(Reception& reception, std::vector<Door> doors)
+    : reception_(reception),
+      doors_(std::move(doors)),
+      acceptor_(StartThread("kvtier-accept", [this] { AcceptAll(); })) {}
+
+// Clients may still be using what they were lent. So none of it is released until the last call
+// that could reuse it has ended.
+Server::~Server() {
+  std::unique_lock lock(mutex_);
+  reception_.stopping() = true;
+  lock.unlock();
+  for (const Door& door : doors_) shutdown(door.listener.get(), SHUT_RDWR);
+  acceptor_.join();
+  doors_.clear();
+  for (Caller& caller : callers_) {
+    if (caller.conversation) caller.conversation->Interrupt();
+  }
+  for (Caller& caller : callers_) caller.thread.join();
+  for (Caller& caller : callers_) {
+    if (caller.conversation)
+      Survive("flushing for a client", [&] { caller.conversation->SayFarewell(); });
+  }
+}
+
+void Server::AcceptAll() {
+  std::vector<pollfd> watches;
+  watches.reserve(doors_.size());
+  for (const Door& door : doors_) watches.push_back({door.listener.get(), POLLIN, 0});
+  while (!reception_.stopping()) {
+    poll(watches.data(), watches.size(), -1);
+    for (size_t i = 0; i < doors_.size() && !reception_.stopping(); ++i) {
+      if (watches[i].revents == 0) continue;
+      if (Descriptor socket = Accept(doors_[i].listener)) {
+        Survive("accepting a connection", [&] { Start(std::move(socket), doors_[i].foreign); });
+      } else if (errno != EAGAIN && errno != ECONNABORTED && !reception_.stopping()) {
+        Warn("cannot accept a connection: {}", ErrnoText(errno));
+        std::this_thread::sleep_for(std::chrono::milliseconds(50));
+      }
+    }
+  }
+}
+
+void Server::Start(Descriptor socket, bool foreign) {
+  Allowance::Share greeting = greetings_.Take(foreign ? 1 : 0);
+  if (!greeting) return;
+  std::list<Caller> finished;  // Joined after the lock is given up.
+  std::list<Caller> fresh(1);
+  Caller& caller = fresh.front();
+  caller.conversation =
+      std::make_unique<Conversation>(reception_, std::move(socket), foreign, std::move(greeting));
+  const std::scoped_lock lock(mutex_);
+  caller.thread = StartThread("kvtier-serve", [this, &caller] {
+    Survive("greeting a client", [&] { caller.conversation->Run(); });
+    std::unique_ptr<Conversation> over;
+    const std::scoped_lock ending(mutex_);
+    if (!reception_.stopping()) over = std::move(caller.conversation);
+  });
+  for (auto at = callers_.begin(); at != callers_.end();) {
+    const auto each = at++;
+    if (!each->conversation) finished.splice(finished.end(), callers_, each);
+  }
+  callers_.splice(callers_.end(), fresh);
+}
+
+}  // namespace kvtier
