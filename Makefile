@@ -59,6 +59,7 @@ test-cpp: build
 	$(CTEST) --test-dir build/dev
 
 test-python: .venv/models.installed build
+	.venv/bin/cmake --build build/dev --target cuda_double
 	.venv/bin/python -m pytest tests/python
 
 test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GPU

@@ -76,7 +76,7 @@ Batch::Batch(nb::handle buffers, size_t keys, Access access, nb::handle stream, 
 }
 
 void Batch::AddAddresses(const Addresses& addresses, nb::handle offsets) {
-  SetKind(stream_given_ ? MemoryKind::kGpu : MemoryKind::kHost);
+  SetKind(stream_given_ ? MemoryKind::kGpu : MemoryKind::kDetect);
   list_.Reserve(addresses.size(), addresses.piece_count());
   for (size_t block = 0; block < addresses.size(); ++block) {
     list_.StartBlock();

@@ -31,9 +31,10 @@ class Host(Gpu):
 
 
 class HostRig(Rig):
-    def config(self, tier, size, **settings):
-        tier = "memory" if tier == "hbm" else tier
-        return super().config(tier, max(size, MIB), timeouts={"call_s": 60}, **settings)
+    def config(self, tier, size):
+        config = super().config("memory" if tier == "hbm" else tier, max(size, MIB))
+        config["storage"]["timeouts"] = {"call_s": 60}
+        return config
 
 
 @pytest.fixture
@@ -41,10 +42,12 @@ def rig(tmp_path):
     return HostRig(Host(torch.device("cpu")), tmp_path, 8 * MIB, rounds=1)
 
 
-@pytest.mark.parametrize(("part", "rows"), [(transfers.dram, 21), (disk.disk, 2)])
-def test_each_row_has_its_figures(rig, capsys, part, rows):
+@pytest.mark.parametrize(
+    ("part", "rows"), [(transfers.dram, 21), (transfers.attached, 16), (disk.disk, 2)]
+)
+def test_each_row_has_its_figures(rig, capfd, part, rows):
     part(rig)
-    output = capsys.readouterr().out
+    output = capfd.readouterr().out
     assert len(re.findall(r"^(get|put) .* [\d.]+ +[\d.]+ +\d+%", output, re.MULTILINE)) == rows
 
 

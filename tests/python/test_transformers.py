@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from support import run_python
+from test_buffers import MarkedAsCuda
 from test_transformers_support import (
     BLOCK,
     GREEDY,
@@ -186,6 +187,13 @@ def test_tensors_on_other_devices_are_staged_in_batches(prefixes, model, monkeyp
     assert written == staged.restored_tokens == 40
     assert_same_bits(staged, original)
     assert_same_bits(prefixes.restore(prompt(43)), original)
+
+
+def test_a_gpu_that_the_store_cannot_reach_is_found_out(monkeypatch, caplog):
+    assert blocks._in_reach.__wrapped__(torch.device("cpu"))
+    monkeypatch.setattr(torch, "empty", lambda size, device: MarkedAsCuda(torch.zeros(size)))
+    assert not blocks._in_reach.__wrapped__(torch.device("cuda", 0))
+    assert "cuda:0 is reached through the host" in caplog.text
 
 
 @pytest.mark.parametrize("damaged", [0, 2, 4])

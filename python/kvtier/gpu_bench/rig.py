@@ -57,16 +57,14 @@ class Rig:
     working_set_bytes: int
     rounds: int
 
-    def config(self, tier: str, size: int, **settings: object) -> dict[str, Any]:
+    def config(self, tier: str, size: int) -> dict[str, Any]:
         """One tier, with room to spare for `size` bytes."""
-        places = {
-            "memory": {},
-            "hbm": {"devices": [self.gpu.device.index]},
-            "nvme": {"path": str(self.folder / "tier"), "min_free_gb": 0},
-        }
         entry = {"name": tier, "type": tier, "enabled": True, "capacity_gb": 1.25 * size / 2**30}
-        tiers = [entry | places[tier]]  # type: ignore[operator]
-        return {"storage": {"tiers": tiers, "fallback_local": {"enabled": False}, **settings}}
+        if tier == "hbm":
+            entry["devices"] = [self.gpu.device.index]
+        if tier == "nvme":
+            entry |= {"path": str(self.folder / "tier"), "min_free_gb": 0}
+        return {"storage": {"tiers": [entry], "fallback_local": {"enabled": False}}}
 
     def seconds(self, action: Callable[[], object]) -> float:
         """From an idle GPU until it is idle again."""

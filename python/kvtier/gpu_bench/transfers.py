@@ -32,7 +32,8 @@ def dram(rig: Rig) -> None:
 
 def attached(rig: Rig) -> None:
     _heading("DRAM tier, owned by another process", "pinned")
-    config = rig.config("memory", rig.working_set_bytes, host={"socket": str(rig.folder / "sock")})
+    config = rig.config("memory", rig.working_set_bytes)
+    config["host"] = {"socket": str(rig.folder / "sock")}
     spawn = multiprocessing.get_context("spawn")
     with kvtier.open(config), ProcessPoolExecutor(1, spawn) as child:
         child.submit(_attach, rig, config).result()

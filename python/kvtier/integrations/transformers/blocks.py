@@ -7,6 +7,7 @@ and for each head, that head's rows for the block's tokens.
 import dataclasses
 import functools
 import itertools
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
@@ -99,9 +100,21 @@ def write_blocks(
 
 def _hub(tensors: Sequence[torch.Tensor]) -> torch.device:
     """The device that blocks pass through, since a block's pieces must all lie in one place."""
-    # ROCm's devices also call themselves "cuda".
-    gpus = (tensor.device for tensor in tensors if tensor.is_cuda and not torch.version.hip)
+    gpus = (tensor.device for tensor in tensors if tensor.is_cuda and _in_reach(tensor.device))
     return next(gpus, torch.device("cpu"))
+
+
+@functools.cache
+def _in_reach(gpu: torch.device) -> bool:
+    """False for ROCm's devices, which torch also calls "cuda", and in a build without GPU code."""
+    tier = {"name": "probe", "type": "memory", "enabled": True, "capacity_gb": 2**-10}
+    with kvtier.open({"storage": {"tiers": [tier], "fallback_local": {"enabled": False}}}) as store:
+        try:
+            store.get(["probe"], [torch.empty(1, device=gpu)])
+        except ValueError as error:
+            logging.getLogger("kvtier").warning("%s is reached through the host: %s", gpu, error)
+            return False
+    return True
 
 
 def _lies_on(tensor: torch.Tensor, hub: torch.device) -> bool:
