@@ -50,10 +50,10 @@ class Planner {
     const Range range = copy.range();
     for (uint64_t begin = range.begin; begin < range.end; begin += kChunkBytes) {
       const Range chunk{begin, std::min(begin + kChunkBytes, range.end)};
-      const bool checked = !copy.crcs.empty() && (!copy.ranged || BytesIn(copy.to, chunk) > 0);
-      crc_ = checked ? &copy.crcs[(begin - range.begin) / kChunkBytes] : nullptr;
+      if (copy.ranged && BytesIn(copy.to, chunk) == 0) continue;
+      crc_ = copy.crcs.empty() ? nullptr : &copy.crcs[(begin - range.begin) / kChunkBytes];
       chunk_end_ = chunk.end;
-      if (checked && first_) *crc_ = LengthTermOf(chunk.size());
+      if (crc_ != nullptr && first_) *crc_ = LengthTermOf(chunk.size());
       ForEachPiece(copy.from, chunk, [&](const Piece& source) { AddPiece(source, copy.to); });
     }
   }

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <future>
+
 #include "gpu/gpu_rig.h"
 
 namespace kvtier {
@@ -18,7 +20,9 @@ TEST(GpuDevice, SharesItsBytesWithWhoeverAttachesEvenAfterItCloses) {
   ASSERT_TRUE(owner) << owner.error().message;
   std::vector<Descriptor> descriptors;
   for (const int fd : (*owner)->Share()) descriptors.emplace_back(dup(fd));
-  const auto attached = AttachGpuDevice(kSize, std::move(descriptors));
+  // A thread of the library's own has no context.
+  const auto attached =
+      std::async(std::launch::async, AttachGpuDevice, kSize, std::move(descriptors)).get();
   ASSERT_TRUE(attached) << attached.error().message;
 
   const auto blocks = Payloads({"a"}, kSize - 9);
@@ -42,7 +46,9 @@ TEST(GpuDevice, GivesItsMemoryBack) {
   size_t free = 0;
   size_t total = 0;
   Must(cuda::cuMemGetInfo_v2(&free, &total));
-  for (int round = 0; round < 3; ++round) EXPECT_TRUE(OpenGpuDevice(free / 5 * 2, On({0})));
+  std::jthread([&] {
+    for (int round = 0; round < 3; ++round) EXPECT_TRUE(OpenGpuDevice(free / 5 * 2, On({0})));
+  });
 }
 
 TEST(GpuDevice, SaysWhyItCannotOpenAndLeavesTheGpuUsable) {
