@@ -60,6 +60,7 @@ test-cpp: build
 
 test-python: .venv/models.installed build
 	.venv/bin/cmake --build build/dev --target cuda_double
+	@scripts/apt-install redis-server
 	.venv/bin/python -m pytest tests/python
 
 test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GPU

@@ -1,11 +1,18 @@
 """`kvtier bench --api python`: the command's own harness, calling the public Python API."""
 
 import gc
-import json
+import tempfile
 from collections.abc import Sequence
 
 import kvtier
 from kvtier import _bench
+
+
+def _open(config: str) -> kvtier.Store:
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8") as file:
+        file.write(config)
+        file.flush()
+        return kvtier.open(file.name)
 
 
 def main(argv: Sequence[str]) -> int:
@@ -15,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
     was_enabled = gc.isenabled()
     gc.disable()
     try:
-        return _bench.run(["bench", *argv], lambda config: kvtier.open(json.loads(config)))
+        return _bench.run(["bench", *argv], _open)
     finally:
         if was_enabled:
             gc.enable()

@@ -12,7 +12,6 @@
 
 #include "base/error.h"
 #include "cli/bench/driver.h"
-#include "cli/bench/json.h"
 #include "cli/command.h"
 
 namespace nb = nanobind;
@@ -130,14 +129,21 @@ class PythonCall final : public Call {
   Result<> raised_;
 };
 
-/// Made and destroyed with the GIL.
 class PythonDriver final : public Driver {
  public:
-  explicit PythonDriver(nb::callable open) : open_(std::move(open)) {}
+  /// `open` takes the text of a config, and must outlive it.
+  explicit PythonDriver(nb::handle open) : open_(open) {}
+  PythonDriver(const PythonDriver&) = delete;
+  PythonDriver& operator=(const PythonDriver&) = delete;
+  ~PythonDriver() override {
+    const nb::gil_scoped_acquire gil;
+    store_.reset();
+  }
+
+  std::unique_ptr<Driver> Another() override { return std::make_unique<PythonDriver>(open_); }
 
   Result<> Open(const Config& config) override {
-    return ConfigToJson(config).and_then(
-        [&](const std::string& json) { return WithPython([&] { store_ = open_(json); }); });
+    return WithPython([&] { store_ = open_(FormatConfig(config)); });
   }
 
   Result<> Close() override {
@@ -175,12 +181,12 @@ class PythonDriver final : public Driver {
   }
 
  private:
-  const nb::callable open_;
+  const nb::handle open_;
   nb::object store_;
 };
 
-int Run(std::vector<std::string> arguments, nb::callable open) {
-  PythonDriver driver(std::move(open));
+int Run(std::vector<std::string> arguments, const nb::callable& open) {
+  PythonDriver driver(open);
   const nb::gil_scoped_release released;
   return RunCommand(std::move(arguments), &driver);
 }

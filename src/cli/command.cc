@@ -110,6 +110,10 @@ void AddBench(CLI::App& parent, bench::Options& options) {
   app.add_option("--api", options.api, "The interface to call [cpp]")
       ->check(CLI::IsMember({"cpp", "python"}));
   app.add_flag("--fio", options.fio, "Also try fio for the disk ceiling");
+  CLI::Option* sharing = app.add_flag("--sharing", options.sharing,
+                                      "Measure stores that are attached to another process's pool");
+  app.add_flag("--redis", options.redis, "With --sharing, also run Redis on the same blocks")
+      ->needs(sharing);
   app.add_flag("--json", options.json, "Print JSON instead of a table");
 }
 

@@ -115,6 +115,28 @@ def test_a_default_run_measures_every_cell(api):
             assert 0 < cell["notes"]["open_ms"] <= cell["result"]
 
 
+@both_apis
+def test_a_sharing_run_measures_attached_stores_beside_their_rivals(api):
+    cells = report(f"--api {api} --sharing --redis --working-set 8M")["cells"]
+    rivals = dict(zip(names(cells), (list(cell["ceiling_sweep"]) for cell in cells), strict=True))
+    transfers = [f"{tier} {op}" for tier in ("memory", "disk", "stack") for op in ("put", "get")]
+    assert rivals == {
+        **{f"{transfer} attached": ["embedded"] for transfer in transfers},
+        "memory get 8-clients": ["2 clients"],
+        "stack get beside-disk": ["alone"],
+        "memory lookup attached": ["a bare round trip"],
+        "disk restart takeover": [],
+    }
+    assert all(cell["result"] > 0 for cell in cells)
+    assert [cell["peer"] is not None for cell in cells] == [True] * 2 + [False] * 8
+
+
+def test_a_missing_redis_is_named(tmp_path):
+    done = bench("--sharing --redis --tiers memory", env={**os.environ, "PATH": str(tmp_path)})
+    assert done.returncode == 1
+    assert "cannot run redis-server" in done.stderr
+
+
 def test_ratios_are_medians_of_each_rounds_ratio():
     [cell] = report("--cases cold --ops get --rounds 4")["cells"]
     assert len(cell["rounds"]) == 4

@@ -36,22 +36,14 @@ class ProgressBar {
   const bool visible_ = isatty(STDERR_FILENO) != 0;
 };
 
-Result<CallerMemory> MakeCallerMemory(const Plan& plan) {
-  // The spare pages are for --misalign, and for rounding up each drive's ceiling file.
-  const uint64_t size = plan.working_set_bytes + (plan.paths.size() + 1) * kPageBytes;
-  Result<Region> source = MakeRandomRegion(size, /*seed=*/0);
-  KVTIER_TRY(source);
-  Result<Region> target = MakeRandomRegion(size, /*seed=*/1);
-  KVTIER_TRY(target);
-  return CallerMemory{std::move(*source), std::move(*target), plan.working_set_bytes};
-}
-
 Result<> MeasureCells(const Plan& plan, Driver& driver, std::vector<Row>& rows) {
   const ProgressBar progress(plan.cells.size());
   progress.Show(0, "making payloads");
   Result<TempFolders> folders = TempFolders::Make(plan.paths, "kvtier-bench");
   KVTIER_TRY(folders);
-  Result<CallerMemory> memory = MakeCallerMemory(plan);
+  // The spare pages are for --misalign, and for rounding up each drive's ceiling file.
+  Result<CallerMemory> memory =
+      MakeCallerMemory(plan.working_set_bytes, (plan.paths.size() + 1) * kPageBytes, /*seed=*/0);
   KVTIER_TRY(memory);
   Rig rig(plan, driver, std::move(*memory), std::move(*folders));
 

@@ -33,6 +33,8 @@ double MemoryNeeded(const Plan& plan, const Cell& cell) {
     bytes += held / (cell.kind->has_disk() ? kStackShare : plan.memory_tier.low_watermark);
   }
   if (cell.kind->is_transfer() && !cell.kind->has_disk()) bytes += payload;  // The ceiling's arena.
+  // A second store, and Redis or the clients' own buffers.
+  if (cell.kind->sharing && cell.kind->is_transfer()) bytes += 3 * payload;
   // The store, the ceiling and the peer each keep their files in the page cache.
   if (cell.kind->variant == "cached") bytes += 3 * payload;
   return bytes;
@@ -44,6 +46,7 @@ double DiskNeeded(const Plan& plan, const Cell& cell) {
   const double store =
       kDiskSlack * static_cast<double>(shape.padded_bytes()) / plan.disk_tier.low_watermark;
   if (!cell.kind->is_transfer()) return store;
+  if (cell.kind->sharing) return 2 * store;
   const uint64_t peer =
       std::min(shape.blocks, FilePeer::kMaxFiles) * RoundUp(shape.block_bytes, kPageBytes);
   return store + static_cast<double>(plan.working_set_bytes + peer);

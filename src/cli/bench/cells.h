@@ -25,4 +25,12 @@ Result<Row> RestartCold(Rig& rig, const Cell& cell);
 Result<Row> MemoryFootprint(Rig& rig, const Cell& cell);
 Result<Row> DiskFootprint(Rig& rig, const Cell& cell);
 
+// sharing_cells.cc
+Result<Row> AttachedPut(Rig& rig, const Cell& cell);
+Result<Row> AttachedGet(Rig& rig, const Cell& cell);
+Result<Row> ManyClients(Rig& rig, const Cell& cell);
+Result<Row> BesideDiskReads(Rig& rig, const Cell& cell);
+Result<Row> AttachedLookup(Rig& rig, const Cell& cell);
+Result<Row> Takeover(Rig& rig, const Cell& cell);
+
 }  // namespace kvtier::bench

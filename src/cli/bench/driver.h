@@ -40,6 +40,9 @@ class Driver {
  public:
   virtual ~Driver() = default;
 
+  /// A driver of the same API, for a second store.
+  virtual std::unique_ptr<Driver> Another() = 0;
+
   virtual Result<> Open(const Config& config) = 0;
   /// Does nothing when no store is open.
   virtual Result<> Close() = 0;

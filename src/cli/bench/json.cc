@@ -50,30 +50,6 @@ Json ToJson(const Row& row) {
           {"notes", ToJson(row.notes)}};
 }
 
-double Gibibytes(uint64_t bytes) { return static_cast<double>(bytes) / kGiB; }
-
-Json ToJson(const TierConfig& tier) {
-  Json json{{"name", tier.name},
-            {"type", TierTypeName(tier.type)},
-            {"enabled", tier.enabled},
-            {"high_watermark", tier.high_watermark},
-            {"low_watermark", tier.low_watermark}};
-  if (tier.capacity_bytes) json["capacity_gb"] = Gibibytes(*tier.capacity_bytes);
-  if (tier.type == TierType::kMemory) {
-    json["huge_pages"] = tier.huge_pages;
-    json["prefault"] = tier.prefault;
-    if (tier.numa_node) json["numa_node"] = *tier.numa_node;
-    return json;
-  }
-  json["paths"] = ToJson(tier.paths);
-  json["min_free_gb"] = Gibibytes(tier.min_free_bytes);
-  json["direct_io"] = tier.direct_io;
-  json["page_cache"] = tier.page_cache;
-  json["io_engine"] = tier.io_engine == IoEngine::kThreads ? "threads" : "auto";
-  json["queue_depth"] = tier.queue_depth;
-  return json;
-}
-
 }  // namespace
 
 std::string FormatJson(const Plan& plan, const std::vector<Row>& rows) {
@@ -90,27 +66,6 @@ std::string FormatJson(const Plan& plan, const std::vector<Row>& rows) {
                {"paths", ToJson(plan.paths)},
                {"cells", cells}}) +
          "\n";
-}
-
-Result<std::string> ConfigToJson(const Config& config) {
-  Json storage{{"fallback_local", {{"enabled", false}}},
-               {"durability", config.durability == Durability::kStrict ? "strict" : "relaxed"},
-               {"promote_on_read", config.promote_on_read},
-               {"write_behind_gb", Gibibytes(config.write_behind_bytes)},
-               {"copy_threads", config.copy_threads},
-               {"recovery_wait_s", config.recovery_wait_s}};
-  for (const TierConfig& tier : config.tiers) storage["tiers"].push_back(ToJson(tier));
-  storage["timeouts"] = {{"call_s", config.timeouts.call_s},
-                         {"per_gb_s", config.timeouts.per_gb_s},
-                         {"flush_s", config.timeouts.flush_s}};
-  storage["backpressure"]["circuit_breaker"] = {{"error_rate", config.circuit_breaker.error_rate},
-                                                {"open_s", config.circuit_breaker.open_s}};
-
-  std::string text = Dump({{"storage", storage}});
-  const Result<Config> parsed = ParseConfig(text);
-  KVTIER_TRY(parsed);
-  if (*parsed != config) return Fail(ErrorCode::kConfig, "settings were lost in {}", text);
-  return text;
 }
 
 Result<double> ParseFioRate(std::string_view report, const char* direction) {

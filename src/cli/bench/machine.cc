@@ -75,6 +75,7 @@ Result<Region> MakeRandomRegion(uint64_t size, uint64_t seed) {
   if (data == MAP_FAILED) return FailErrno("allocate", fmt::format("{} bytes", size));
   Region region(static_cast<std::byte*>(data), Unmapper{size});
   madvise(data, size, MADV_HUGEPAGE);
+  madvise(data, size, MADV_DONTFORK);  // Or each write after a fork would fault.
 
   constexpr uint64_t kWords = kHugePageBytes / sizeof(uint64_t);
   const uint64_t first = Scramble(seed);

@@ -40,6 +40,8 @@ class NativeCall final : public Call {
 
 class NativeDriver final : public Driver {
  public:
+  std::unique_ptr<Driver> Another() override { return MakeNativeDriver(); }
+
   Result<> Open(const Config& config) override {
     return Store::Open(config).map([&](Store&& store) { store_ = std::move(store); });
   }

@@ -36,6 +36,8 @@ struct Options {
   std::optional<std::string> config_file;
   std::string api = "cpp";
   bool fio = false;
+  bool sharing = false;
+  bool redis = false;
   bool json = false;
 };
 

@@ -1,5 +1,6 @@
 #include "cli/bench/pass.h"
 
+#include <algorithm>
 #include <thread>
 
 #include "base/error.h"
@@ -37,23 +38,25 @@ Result<> Pass::Check(size_t thread, size_t index) {
   return {};
 }
 
-Result<Sample> Pass::Run() {
+Result<Sample> Pass::Run(uint32_t repeats, const std::function<Result<>()>& around) {
   if (op_ == Op::kGet) KVTIER_TRY(workload_.Poison());
   std::vector<std::vector<double>> call_seconds;
   call_seconds.reserve(calls_.size());
-  for (const auto& calls : calls_) call_seconds.emplace_back(calls.size());
+  for (const auto& calls : calls_) call_seconds.emplace_back(calls.size() * repeats);
+  if (around) KVTIER_TRY(around());
 
   const Result<double> seconds = TimeThreads(calls_.size(), [&](uint32_t thread) {
     driver_.AsCaller([&] {
-      for (size_t i = 0; i < calls_[thread].size() && CaughtSignal() == 0; ++i) {
+      for (size_t i = 0; i < call_seconds[thread].size() && CaughtSignal() == 0; ++i) {
         const auto start = Clock::now();
-        calls_[thread][i]->Run();
+        calls_[thread][i % calls_[thread].size()]->Run();
         call_seconds[thread][i] = SecondsSince(start);
       }
     });
     return CheckInterrupt();
   });
   KVTIER_TRY(seconds);
+  if (around) KVTIER_TRY(around());
   Sample sample{.seconds = *seconds};
   if (op_ == Op::kPut) {
     const auto start = Clock::now();
@@ -62,10 +65,8 @@ Result<Sample> Pass::Run() {
   }
 
   for (size_t thread = 0; thread < calls_.size(); ++thread) {
-    for (size_t i = 0; i < calls_[thread].size(); ++i) {
-      KVTIER_TRY(Check(thread, i));
-      sample.call_seconds.push_back(call_seconds[thread][i]);
-    }
+    for (size_t i = 0; i < calls_[thread].size(); ++i) KVTIER_TRY(Check(thread, i));
+    std::ranges::copy(call_seconds[thread], std::back_inserter(sample.call_seconds));
   }
   if (op_ == Op::kGet) KVTIER_TRY(workload_.Verify());
   return sample;

@@ -20,7 +20,8 @@ class Pass {
 
   /// Fails on any status but kOk and, for gets, on any wrong byte. The time covers the calls and,
   /// for puts, a flush; it covers none of the checks.
-  Result<Sample> Run();
+  /// It makes every call `repeats` times, and calls `around` just before and after them.
+  Result<Sample> Run(uint32_t repeats = 1, const std::function<Result<>()>& around = {});
 
   /// Makes each call in turn on this thread, and repeats it until all its keys are kOk.
   Result<> RunUntilOk(double timeout_s);

@@ -12,7 +12,7 @@
 namespace kvtier::bench {
 namespace {
 
-constexpr std::array<CellKind, 16> kKinds{{
+constexpr std::array<CellKind, 26> kKinds{{
     {"memory", "put", "free", MemoryPutFree},
     {"memory", "put", "evict", MemoryPutEvict},
     {"memory", "get", "warm", MemoryGet},
@@ -29,6 +29,16 @@ constexpr std::array<CellKind, 16> kKinds{{
     {"disk", "restart", "cold", RestartCold},
     {"memory", "footprint", "full", MemoryFootprint},
     {"disk", "footprint", "full", DiskFootprint},
+    {"memory", "put", "attached", AttachedPut, true},
+    {"memory", "get", "attached", AttachedGet, true},
+    {"disk", "put", "attached", AttachedPut, true},
+    {"disk", "get", "attached", AttachedGet, true},
+    {"stack", "put", "attached", AttachedPut, true},
+    {"stack", "get", "attached", AttachedGet, true},
+    {"memory", "get", "8-clients", ManyClients, true},
+    {"stack", "get", "beside-disk", BesideDiskReads, true},
+    {"memory", "lookup", "attached", AttachedLookup, true},
+    {"disk", "restart", "takeover", Takeover, true},
 }};
 
 constexpr uint64_t kMinWorkingSetBytes = 4 * kPageBytes;
@@ -68,6 +78,7 @@ Result<> AdoptConfig(const std::string& file, Plan& plan) {
   plan.settings = *config;
   plan.settings.tiers.clear();
   plan.settings.fallback_local.reset();
+  plan.settings.host = {};
   if (memory != nullptr && disk != nullptr) return {};
 
   const std::string only = memory != nullptr ? "memory" : "disk";
@@ -163,15 +174,16 @@ Result<Plan> MakePlan(const Options& options) {
   if (copy_threads == 0) copy_threads = std::min(Cores(), kMaxDefaultCopyThreads);
 
   for (const CellKind& kind : kKinds) {
-    if (Selects(plan.options.tiers, kind.tier) && Selects(options.ops, kind.op) &&
-        Selects(options.cases, kind.variant)) {
+    if (kind.sharing == options.sharing && Selects(plan.options.tiers, kind.tier) &&
+        Selects(options.ops, kind.op) && Selects(options.cases, kind.variant)) {
       KVTIER_TRY(AddCells(kind, plan));
     }
   }
   if (plan.cells.empty()) {
     std::string message = "--tiers, --ops and --cases select nothing together. There are:";
     for (const CellKind& kind : kKinds) {
-      message += fmt::format("\n  {:7}{:10}{}", kind.tier, kind.op, kind.variant);
+      message += fmt::format("\n  {:7}{:10}{}{}", kind.tier, kind.op, kind.variant,
+                             kind.sharing ? ", with --sharing" : "");
     }
     return Fail(ErrorCode::kInvalidArgument, "{}", message);
   }
@@ -180,7 +192,7 @@ Result<Plan> MakePlan(const Options& options) {
     return std::tuple(!cell.kind->is_transfer(), cell.kind->has_disk(), cell.shape.block_bytes);
   });
 
-  if (!plan.has_disk()) {
+  if (!plan.has_disk() && !options.sharing) {  // A socket needs a folder too.
     plan.paths.clear();
   } else if (plan.paths.empty()) {
     plan.paths = {std::filesystem::temp_directory_path()};

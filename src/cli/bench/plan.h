@@ -24,6 +24,7 @@ struct CellKind {
   std::string_view op;
   std::string_view variant;
   Result<Row> (*measure)(Rig&, const Cell&);
+  bool sharing = false;  ///< It runs with --sharing, and the others without.
 
   [[nodiscard]] bool has_memory() const { return tier != "disk"; }
   [[nodiscard]] bool has_disk() const { return tier != "memory"; }

@@ -43,31 +43,36 @@ void Rig::DropCeilingsAndPeer() {
   peer_.reset();
 }
 
-Result<std::unique_ptr<Subject>> Subject::Open(Rig& rig, const Cell& cell,
-                                               std::optional<bool> page_cache) {
+Result<std::unique_ptr<Subject>> Subject::Open(Rig& rig, const Cell& cell, const Setup& setup) {
   // Whatever the cell before left for the drives to do would otherwise slow this one.
   if (cell.kind->has_disk()) KVTIER_TRY(rig.folders().Sync());
   Result<TempFolders> folders = TempFolders::Make(rig.folders().paths(), "store");
   KVTIER_TRY(folders);
-  auto subject = std::make_unique<Subject>(rig, cell, std::move(*folders), page_cache);
+  auto subject = std::make_unique<Subject>(rig, cell, std::move(*folders), setup);
   KVTIER_TRY(subject->Reopen());
   return subject;
 }
 
 Result<std::unique_ptr<Subject>> Subject::OpenFilled(Rig& rig, const Cell& cell,
-                                                     std::optional<bool> page_cache) {
-  auto subject = Open(rig, cell, page_cache);
+                                                     const Setup& setup) {
+  auto subject = Open(rig, cell, setup);
   KVTIER_TRY(subject);
   KVTIER_TRY((*subject)->Run(Op::kPut));
   return subject;
 }
 
-Subject::Subject(Rig& rig, const Cell& cell, TempFolders folders, std::optional<bool> page_cache)
-    : rig_(rig), shape_(cell.shape), folders_(std::move(folders)), config_(rig.plan().settings) {
+Subject::Subject(Rig& rig, const Cell& cell, TempFolders folders, const Setup& setup)
+    : rig_(rig),
+      driver_(setup.driver != nullptr ? *setup.driver : rig.driver()),
+      shape_(cell.shape),
+      attached_(setup.attached),
+      folders_(std::move(folders)),
+      config_(rig.plan().settings) {
   const Plan& plan = rig.plan();
   if (!cell.kind->has_disk()) {
     config_.tiers = {Holding(plan.memory_tier, shape_.padded_bytes())};
     config_.durability = Durability::kRelaxed;
+    if (attached_) config_.host.socket = folder() / "socket";
     return;
   }
   if (cell.kind->has_memory()) {
@@ -77,21 +82,22 @@ Subject::Subject(Rig& rig, const Cell& cell, TempFolders folders, std::optional<
   TierConfig& disk = config_.tiers.emplace_back(Holding(plan.disk_tier, shape_.padded_bytes()));
   disk.paths = folders_.paths();
   disk.min_free_bytes = 0;  // The plan has checked the space.
-  disk.page_cache = page_cache.value_or(disk.page_cache);
+  disk.page_cache = setup.page_cache.value_or(disk.page_cache);
 }
 
 // Every put has been flushed and checked by now, so a failure here could add nothing.
-Subject::~Subject() { std::ignore = rig_.driver().Close(); }
+Subject::~Subject() { std::ignore = driver_.Close(); }
 
 Result<Sample> Subject::Run(Op op, uint64_t generation) {
+  if (op == Op::kPut) latest_ = generation;
   const Workload workload(rig_.memory(), shape_, generation);
-  return Pass(rig_.driver(), workload, op).Run();
+  return Pass(driver_, workload, op).Run();
 }
 
 Result<uint64_t> Subject::FillUntilEvicting() {
   for (uint64_t generation = 0;; ++generation) {
     KVTIER_TRY(Run(Op::kPut, generation));
-    const Result<std::vector<TierStats>> tiers = rig_.driver().Tiers();
+    const Result<std::vector<TierStats>> tiers = driver_.Tiers();
     KVTIER_TRY(tiers);
     if (tiers->back().blocks < (generation + 1) * shape_.blocks) return generation;
   }
@@ -103,25 +109,39 @@ Result<> Subject::DropCache() {
 }
 
 Result<> Subject::Close(bool cold) {
-  KVTIER_TRY(rig_.driver().Close());
+  KVTIER_TRY(driver_.Close());
   return cold ? DropCache() : Result<>();
 }
 
-Result<> Subject::Reopen() { return rig_.driver().Open(config_); }
+Result<> Subject::Reopen() {
+  if (attached_ && !owner_) {
+    auto owner = Child::Start([&](const Stream& parent) -> Result<> {
+      const Result<Store> store = Store::Open(config_);
+      KVTIER_TRY(store);
+      KVTIER_TRY(parent.Tell());
+      std::ignore = parent.Hear();
+      return {};
+    });
+    KVTIER_TRY(owner);
+    KVTIER_TRY((*owner)->stream().Hear());
+    owner_ = *std::move(owner);
+  }
+  return driver_.Open(config_);
+}
 
 Result<> Subject::Restart(bool cold) {
   KVTIER_TRY(Close(cold));
   KVTIER_TRY(Reopen());
   const Workload workload(rig_.memory(), shape_, /*generation=*/0);
-  return Pass(rig_.driver(), workload, Op::kLookup).RunUntilOk(RecoveryTimeout(shape_));
+  return Pass(driver_, workload, Op::kLookup).RunUntilOk(RecoveryTimeout(shape_));
 }
 
 Result<TierStats> Subject::Nearest() {
-  return rig_.driver().Tiers().map([](const auto& tiers) { return tiers.front(); });
+  return driver_.Tiers().map([](const auto& tiers) { return tiers.front(); });
 }
 
 Result<std::string> Subject::Access() {
-  return rig_.driver().Tiers().map([](const std::vector<TierStats>& tiers) {
+  return driver_.Tiers().map([](const std::vector<TierStats>& tiers) {
     std::string text;
     for (const TierStats& tier : tiers) text += (text.empty() ? "" : " over ") + tier.access;
     return text;

@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "cli/bench/child.h"
 #include "cli/bench/disk_ceiling.h"
 #include "cli/bench/file_peer.h"
 #include "cli/bench/pass.h"
@@ -35,22 +36,29 @@ class Rig {
   std::unique_ptr<FilePeer> peer_;
 };
 
+/// How a cell's store differs from the plan's.
+struct Setup {
+  std::optional<bool> page_cache{};  ///< Overrides the disk tier's setting.
+  bool attached = false;             ///< Another process owns the pool.
+  Driver* driver = nullptr;          ///< In place of the rig's.
+};
+
 /// The store under test in one cell: the cell's tiers, just large enough for its blocks, in
 /// folders of their own. Destroying it closes the store and removes them.
 class Subject {
  public:
-  /// `page_cache` overrides the disk tier's setting.
-  static Result<std::unique_ptr<Subject>> Open(Rig& rig, const Cell& cell,
-                                               std::optional<bool> page_cache = {});
+  static Result<std::unique_ptr<Subject>> Open(Rig& rig, const Cell& cell, const Setup& setup = {});
   /// The same, with generation 0 put.
   static Result<std::unique_ptr<Subject>> OpenFilled(Rig& rig, const Cell& cell,
-                                                     std::optional<bool> page_cache = {});
+                                                     const Setup& setup = {});
 
-  Subject(Rig& rig, const Cell& cell, TempFolders folders, std::optional<bool> page_cache);
+  Subject(Rig& rig, const Cell& cell, TempFolders folders, const Setup& setup);
   ~Subject();
 
   /// Runs `op` on every block of one generation.
   Result<Sample> Run(Op op, uint64_t generation = 0);
+  /// Reads back the generation that was put last.
+  Result<Sample> GetLatest() { return Run(Op::kGet, latest_); }
   /// Puts one generation after another into an empty store, until its last tier has had to evict.
   /// Returns the last generation put.
   Result<uint64_t> FillUntilEvicting();
@@ -63,18 +71,26 @@ class Subject {
   /// Closes and reopens the store, and waits until it finds every block of generation 0.
   Result<> Restart(bool cold);
 
+  /// Kills the pool's owner. The next Reopen() starts another.
+  void KillOwner() { owner_ = nullptr; }
+
   /// The nearest tier's state.
   Result<TierStats> Nearest();
   /// How the tiers reach their media.
   Result<std::string> Access();
 
   [[nodiscard]] const Config& config() const { return config_; }
+  [[nodiscard]] const std::filesystem::path& folder() const { return folders_.paths().front(); }
 
  private:
   Rig& rig_;
+  Driver& driver_;
   const Shape shape_;
+  const bool attached_;
   const TempFolders folders_;
   Config config_;
+  uint64_t latest_ = 0;
+  std::unique_ptr<Child> owner_;
 };
 
 /// How long a reopened store may take to find its blocks before the run fails.

@@ -1,21 +1,10 @@
 #include "base/error.h"
 #include "cli/bench/cells.h"
 #include "cli/bench/copy_ceiling.h"
-#include "cli/bench/rig.h"
-#include "cli/bench/timing.h"
+#include "cli/bench/race.h"
 
 namespace kvtier::bench {
 namespace {
-
-constexpr double kGigabyte = 1e9;
-
-/// What a store is compared with.
-struct Rivals {
-  Ceiling ceiling;
-  RateFn peer;  ///< May be empty.
-};
-
-using RoundFn = std::function<Result<Sample>()>;
 
 /// The store's callers share its copy workers.
 uint32_t StoreThreads(const Rig& rig, const Cell& cell) {
@@ -44,36 +33,9 @@ Result<Rivals> DiskRivals(Rig& rig, const Cell& cell, Op op, bool page_cache) {
   return Rivals{*ceiling, run_peer};
 }
 
-/// Runs the store and its rivals in turn, round by round, so that they meet the same noise.
-Result<Row> Race(const Cell& cell, Subject& subject, const Result<Rivals>& rivals,
-                 const RoundFn& run_store) {
-  KVTIER_TRY(rivals);
-  Row row{.cell = cell, .unit = "GB/s"};
-  row.ceiling_sweep = rivals->ceiling.sweep;
-  const RateFn store = [&] {
-    return run_store().map([&](const Sample& sample) {
-      row.AddCalls(sample.call_seconds);
-      return static_cast<double>(cell.shape.bytes()) / sample.seconds;
-    });
-  };
-  const auto record = [](const RateFn& run, std::vector<double>& rounds) {
-    return run().map([&](double rate) { rounds.push_back(rate / kGigabyte); });
-  };
-  for (uint32_t round = 0; round < cell.rounds; ++round) {
-    // They take turns to go first, in case a run leaves the hardware slower or faster.
-    const bool ceiling_first = round % 2 == 0;
-    if (ceiling_first) KVTIER_TRY(record(rivals->ceiling.best.run, row.ceiling_rounds));
-    KVTIER_TRY(record(store, row.rounds));
-    if (!ceiling_first) KVTIER_TRY(record(rivals->ceiling.best.run, row.ceiling_rounds));
-    if (rivals->peer) KVTIER_TRY(record(rivals->peer, row.peer_rounds));
-  }
-  KVTIER_TRY(subject.Access().map([&](std::string&& access) { row.access = std::move(access); }));
-  return row;
-}
-
 /// Races puts of new keys into a full store, and then reads the last ones back.
 Result<Row> RaceEvictingPuts(Rig& rig, const Cell& cell, std::optional<bool> page_cache = {}) {
-  const auto opened = Subject::Open(rig, cell, page_cache);
+  const auto opened = Subject::Open(rig, cell, {page_cache});
   KVTIER_TRY(opened);
   Subject& subject = **opened;
   const TierConfig& last_tier = subject.config().tiers.back();
@@ -87,7 +49,7 @@ Result<Row> RaceEvictingPuts(Rig& rig, const Cell& cell, std::optional<bool> pag
                                     : MemoryRivals(rig, cell, Op::kPut);
   Result<Row> row = Race(cell, subject, rivals, put);
   KVTIER_TRY(row);
-  KVTIER_TRY(subject.Run(Op::kGet, generation));
+  KVTIER_TRY(subject.GetLatest());
   return row;
 }
 
@@ -102,7 +64,7 @@ Result<Row> MemoryPutFree(Rig& rig, const Cell& cell) {
     return rig.driver().Clear().and_then([&] { return subject.Run(Op::kPut, ++generation); });
   });
   KVTIER_TRY(row);
-  KVTIER_TRY(subject.Run(Op::kGet, generation));
+  KVTIER_TRY(subject.GetLatest());
   return row;
 }
 
@@ -134,7 +96,7 @@ Result<Row> DiskGetCold(Rig& rig, const Cell& cell) {
 }
 
 Result<Row> DiskGetCached(Rig& rig, const Cell& cell) {
-  const auto opened = Subject::OpenFilled(rig, cell, /*page_cache=*/true);
+  const auto opened = Subject::OpenFilled(rig, cell, {.page_cache = true});
   KVTIER_TRY(opened);
   Subject& subject = **opened;
   const RoundFn get = [&] { return subject.Run(Op::kGet); };

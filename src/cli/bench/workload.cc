@@ -37,6 +37,15 @@ std::string MakeKeyText(uint64_t keys, uint64_t generation) {
 
 }  // namespace
 
+Result<CallerMemory> MakeCallerMemory(uint64_t working_set_bytes, uint64_t spare_bytes,
+                                      uint64_t seed) {
+  Result<Region> source = MakeRandomRegion(working_set_bytes + spare_bytes, seed);
+  KVTIER_TRY(source);
+  Result<Region> target = MakeRandomRegion(working_set_bytes + spare_bytes, seed + 1);
+  KVTIER_TRY(target);
+  return CallerMemory{std::move(*source), std::move(*target), working_set_bytes};
+}
+
 Workload::Workload(const CallerMemory& memory, const Shape& shape, uint64_t generation)
     : memory_(memory),
       shape_(shape),

@@ -19,6 +19,10 @@ struct CallerMemory {
   uint64_t working_set_bytes = 0;
 };
 
+/// Each half has `spare_bytes` more than the working set. It uses this seed and the next.
+Result<CallerMemory> MakeCallerMemory(uint64_t working_set_bytes, uint64_t spare_bytes,
+                                      uint64_t seed);
+
 /// The blocks of a cell, and how they are dealt into calls.
 struct Shape {
   uint64_t block_bytes = 0;
