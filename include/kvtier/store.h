@@ -56,14 +56,14 @@ struct Completion {
 /// One namespace of a tiered block store.
 ///
 /// Every method is thread-safe and has a deadline (see Timeouts). No call returns while I/O can
-/// still reach its buffers, so a transfer that a local drive has begun is waited for. An Error
-/// means that the call as a whole was refused; what happens to single blocks is a Status.
-/// In a forked child, every method of an inherited store fails with kClosed, and Close() and the
+/// still reach its buffers, so a transfer that a local drive or a GPU has begun is waited for. An
+/// Error means that the call as a whole was refused; what happens to single blocks is a Status. In
+/// a forked child, every method of an inherited store fails with kClosed, and Close() and the
 /// destructor do nothing.
 class KVTIER_API Store {
  public:
-  /// Stores that one process opens with equal configs share their tiers, unless the config is
-  /// memory-only. A tier that cannot be used is skipped; it fails only if none is left.
+  /// Stores on one host share a pool if their configs name the same directories or socket; see
+  /// docs/sharing.md. A tier that cannot be used is skipped; it fails only if none is left.
   static Result<Store> Open(const Config& config, const Namespace& name_space = {});
 
   Store(Store&&) noexcept;
