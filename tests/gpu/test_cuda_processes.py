@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 import torch
 from cuda_support import noise
@@ -46,3 +49,10 @@ def test_an_hbm_tier_takes_gpu_memory_and_gives_it_back():
         assert store.stats()["tiers"][0]["blocks"] == 1
         free_while_open = torch.cuda.mem_get_info()[0]
     assert torch.cuda.mem_get_info()[0] - free_while_open >= 1024 * MIB
+
+
+def test_the_examples_in_the_manual_run(tmp_path):
+    text = (Path(__file__).parents[2] / "docs/gpu.md").read_text()
+    examples = re.findall(r"^```python\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
+    assert len(examples) == 2
+    run_python("\n".join(examples), XDG_CACHE_HOME=str(tmp_path), KVTIER_CONFIG="")
