@@ -146,7 +146,7 @@ AddressInfo Describe(Context context, uint64_t address) {
   cuda::Address reached_at = 0;
   std::array names{cuda::kPointerMemoryType, cuda::kPointerOrdinal, cuda::kPointerContext,
                    cuda::kPointerOnDevice};
-  std::array<void*, names.size()> values{&type, &ordinal, &owner, &reached_at};
+  std::array<void*, names.size()> values{&type, &ordinal, static_cast<void*>(&owner), &reached_at};
   CUDA(cuPointerGetAttributes, names.size(), names.data(), values.data(), address);
   if (type != cuda::kMemoryTypeDevice) return {};
   // This gives one mapping, where the range attributes would give a whole reservation.

@@ -1,5 +1,7 @@
 # The stand-in for the driver. See double/double.h.
-add_library(cuda_double SHARED double/machine.cc double/memory.cc double/streams.cc)
+add_library(cuda_double SHARED double/machine.cc double/memory.cc double/streams.cc double/warp.cc)
+# Following each table look-up would make the tests several times slower.
+set_source_files_properties(double/warp.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/cuda-double)
 target_include_directories(cuda_double PRIVATE .. ${PROJECT_SOURCE_DIR}/src)

@@ -116,7 +116,7 @@ TEST(GpuCopy, LeavesTheThreadWithoutAContextIfItHadNone) {
   std::jthread([&] {
     EXPECT_EQ(LocateBuffers(gpu.buffers), gpu.memory.gpu());
     EXPECT_TRUE(CopyAll(gpu.buffers, gpu.memory.gpu(), host.buffers, nullptr));
-    void* context = &context;
+    void* context = gpu.memory.data();
     Must(cuda::cuCtxGetCurrent(&context));
     EXPECT_EQ(context, nullptr);
   });

@@ -63,7 +63,7 @@ TEST_P(GpuStoreTest, ServesManyReadersOfTheSameBlocks) {
 
 TEST_F(GpuStore, MovesABlockLargerThanAllStagingToDiskAndBack) {
   keys_ = {"large"};
-  blocks_ = Payloads(keys_, 70 * kMiB + 1);
+  blocks_ = Payloads(keys_, 40 * kMiB + 1);
   OpenStore("d");
   Save(PagesIn(Memory::kGpu, 131'072));
   ExpectLoads(PagesIn(Memory::kGpu, 3 * kMiB));

@@ -5,6 +5,7 @@
 #include <cstddef>
 
 #include "gpu/double/double.h"
+#include "gpu/kernel.h"
 
 // What the stand-in's files share.
 
@@ -55,6 +56,9 @@ enum class Reach : uint8_t {
 
 /// Where the CPU finds the bytes that a GPU sees at an address. Null if it cannot reach them all.
 std::byte* Resolve(int ordinal, Address address, size_t size, Reach reach);
+
+/// Runs the kernel's code for one segment, whose addresses are resolved.
+uint64_t RunWarp(const kernel::Tables& tables, const kernel::Segment& segment);
 
 template <typename T = std::byte>
 T* At(Address address) {

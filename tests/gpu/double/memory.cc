@@ -162,8 +162,8 @@ Code cuMemAlloc_v2(Address* address, size_t size) {
   if (size == 0) return kInvalidValue;
   const Locked memory;
   const int ordinal = Current()->ordinal();
-  if (size > memory->FreeBytes(ordinal) || (*address = memory->Reserve(size)) == 0)
-    return kOutOfMemory;
+  *address = size <= memory->FreeBytes(ordinal) ? memory->Reserve(size) : 0;
+  if (*address == 0) return kOutOfMemory;
   MapNothing(At(*address + kArenaBytes), size, PROT_READ | PROT_WRITE);
   memory->mapped[*address] = {size, ordinal, ordinal};
   return kSuccess;

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "gpu/double/machine.h"
-#include "gpu/kernel.h"
 
 namespace kvtier::cuda {
 namespace {
@@ -117,10 +116,7 @@ void RunKernel(Context& context, const kernel::Arguments& job) {
     segment.from = reach(segment.from, segment.size);
     if (segment.to != 0) segment.to = reach(segment.to, segment.size);
     if (context.ruined != kSuccess) return;
-    terms[i] = 0;
-    for (uint32_t lane = 0; lane < kernel::kLanes; ++lane) {
-      terms[i] ^= kernel::CopyLane(*tables, tables->multipliers, segment, lane);
-    }
+    terms[i] = RunWarp(*tables, segment);
   }
 }
 
