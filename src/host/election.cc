@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/filesystem.h"
 #include "base/log.h"
@@ -16,6 +17,27 @@
 #include "host/open_pool.h"
 
 namespace kvtier {
+namespace {
+
+constexpr auto kDeadOwnerPatience = std::chrono::seconds(10);
+
+/// The kernel frees a dead process's locks one by one, and its pool's memory in between. A
+/// directory that was still locked would be skipped for as long as the successor ran.
+void AwaitDirectories(const std::vector<std::filesystem::path>& places) {
+  const Deadline patience = Now() + kDeadOwnerPatience;
+  for (const std::filesystem::path& place : places) {
+    const std::filesystem::path folder = place.parent_path();
+    const auto busy = [&] {
+      const Result<Directory> locked = Directory::Lock(folder);
+      return !locked && locked.error().code == ErrorCode::kUnavailable;
+    };
+    if (folder != Directory::FolderFor(folder.parent_path())) continue;
+    for (Backoff backoff; busy() && backoff.Wait(patience);) {
+    }
+  }
+}
+
+}  // namespace
 
 std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
   std::vector<std::filesystem::path> places;
@@ -58,6 +80,8 @@ Result<Seat> Seat::Take(const std::filesystem::path& socket, mode_t mode) {
     return Fail(ErrorCode::kUnavailable, "another process listens at {}", socket.native());
   }
   Seat seat(socket, *std::move(lock));
+  std::error_code absent;
+  seat.abandoned_ = is_socket(socket, absent);
   auto listener = Listen(socket, mode);
   KVTIER_TRY(listener);
   seat.listener_ = *std::move(listener);
@@ -77,7 +101,8 @@ Seat::~Seat() {
 Result<std::optional<std::vector<Seat>>> Elect(const Config& config) {
   std::vector<Seat> seats;
   bool named = !config.host.socket.empty();
-  for (const std::filesystem::path& place : MeetingPlaces(config)) {
+  const std::vector<std::filesystem::path> places = MeetingPlaces(config);
+  for (const std::filesystem::path& place : places) {
     auto seat = Seat::Take(place, S_IRUSR | S_IWUSR);
     if (seat) {
       seats.push_back(*std::move(seat));
@@ -90,6 +115,7 @@ Result<std::optional<std::vector<Seat>>> Elect(const Config& config) {
     }
     named = false;
   }
+  if (std::ranges::any_of(seats, &Seat::abandoned)) AwaitDirectories(places);
   return seats;
 }
 

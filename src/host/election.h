@@ -26,6 +26,8 @@ class Seat {
 
   /// Clients queue here from the moment that the seat is taken. For one caller.
   Descriptor TakeListener() { return std::move(listener_); }
+  /// Whether its last holder died in it.
+  [[nodiscard]] bool abandoned() const { return abandoned_; }
 
  private:
   Seat(std::filesystem::path socket, Descriptor lock)
@@ -34,6 +36,7 @@ class Seat {
   std::filesystem::path socket_;
   Descriptor lock_;
   Descriptor listener_;
+  bool abandoned_ = false;
 };
 
 /// The seats of all the meeting places that can be used, or nothing if another process has one.

@@ -45,6 +45,16 @@ struct Registration {
   std::unique_ptr<Owner> owner;
 };
 
+/// The last owner may give this seat up a moment after the others.
+Result<Seat> TakeTenantSeat(const std::filesystem::path& socket) {
+  const Deadline patience = Now() + std::chrono::seconds(2);
+  for (Backoff backoff;;) {
+    Result<Seat> seat = Seat::Take(socket, DEFFILEMODE);
+    if (seat || seat.error().code != ErrorCode::kUnavailable || !backoff.Wait(patience))
+      return seat;
+  }
+}
+
 /// Null if another process was elected.
 Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config) {
   auto seats = Elect(config);
@@ -93,7 +103,7 @@ Result<std::unique_ptr<Owner>> Owner::Serve(const Config& config, std::shared_pt
   std::vector<Server::Door> doors;
   for (Seat& seat : owner->seats_) doors.push_back({seat.TakeListener(), false});
   if (!config.host.tenant_socket.empty()) {
-    auto seat = Seat::Take(config.host.tenant_socket, DEFFILEMODE);
+    auto seat = TakeTenantSeat(config.host.tenant_socket);
     if (!seat) return Fail(ErrorCode::kConfig, "host.tenant_socket: {}", seat.error().message);
     doors.push_back({owner->seats_.emplace_back(*std::move(seat)).TakeListener(), true});
   }
