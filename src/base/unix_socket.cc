@@ -53,12 +53,14 @@ Descriptor Accept(const Descriptor& listener) {
 
 Result<Descriptor> Connect(const std::filesystem::path& path) {
   const auto file = Descriptor::Open(path, O_PATH);
-  if (file) {
-    Descriptor socket = NewSocket();
-    if (socket && Call(connect, socket, file->path()) == 0) return socket;
-    return FailErrno("connect to", path.native());
-  }
-  return tl::unexpected(file.error());
+  KVTIER_TRY(file);
+  return Connect(*file, path);
+}
+
+Result<Descriptor> Connect(const Descriptor& file, const std::filesystem::path& path) {
+  Descriptor socket = NewSocket();
+  if (socket && Call(connect, socket, file.path()) == 0) return socket;
+  return FailErrno("connect to", path.native());
 }
 
 Result<uid_t> PeerUser(int socket) {

@@ -18,6 +18,8 @@ Result<Descriptor> Listen(const std::filesystem::path& path, mode_t mode);
 Descriptor Accept(const Descriptor& listener);
 
 Result<Descriptor> Connect(const std::filesystem::path& path);
+/// Connects to the socket that was at `path` when `file` was opened there, with O_PATH.
+Result<Descriptor> Connect(const Descriptor& file, const std::filesystem::path& path);
 
 /// The user at the other end, as the kernel vouches for it.
 Result<uid_t> PeerUser(int socket);

@@ -1,5 +1,6 @@
 #include "host/client/link.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -41,7 +42,7 @@ Result<std::shared_ptr<Link>> Link::Open(const std::filesystem::path& socket, Id
 
 template <typename Answer>
 Result<wire::Channel> Link::Dial(Answer& answer, Deadline deadline) {
-  auto socket = Connect(socket_);
+  auto socket = Connect(door_, socket_);
   KVTIER_TRY(socket);
   // Whoever listens will see this store's blocks. Only a tenant expects that of another user.
   if (const auto user = PeerUser(socket->get()); user != geteuid() && identity_.tenant.empty()) {
@@ -68,6 +69,9 @@ Result<wire::Channel> Link::Dial(Answer& answer, Deadline deadline) {
 }
 
 Result<> Link::Attach(const Config& config, Deadline deadline) {
+  auto door = Descriptor::Open(socket_, O_PATH);
+  KVTIER_TRY(door);
+  door_ = *std::move(door);
   wire::Welcome welcome;
   auto anchor = Dial(welcome, deadline);
   KVTIER_TRY(anchor);

@@ -102,6 +102,7 @@ class Link {
   const std::chrono::nanoseconds call_time_;
   const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   std::shared_ptr<WorkerPool> workers_;
+  Descriptor door_;  // The socket's file, which leads to this owner even after it is deleted.
   wire::Welcome welcome_;
   std::optional<wire::Channel> anchor_;
   Descriptor wake_;
