@@ -108,23 +108,26 @@ Result<> Member::Attach(Deadline deadline) {
   return {};
 }
 
-void Member::Retire() {
-  std::shared_ptr<Attachment> old;  // Unmapping a pool takes a while, so not under the lock.
+std::shared_ptr<Attachment> Member::Retire() {
   const std::scoped_lock lock(mutex_);
-  old = std::move(attachment_);
+  std::shared_ptr<Attachment> old = std::move(attachment_);
   lost_at_ = old->link().cut_at();
   notice_ = "the pool's owner has gone";
   old_ledgers_.push_back(old->link().ledger());
   std::erase_if(old_ledgers_,
                 [](const auto& ledger) { return ledger.use_count() == 1 && !ledger->unflushed(); });
   changed_.notify_all();
+  return old;
 }
 
 void Member::Tend() {
+  // Freeing a large pool takes seconds, so it comes after the handover, and not under the lock.
+  std::shared_ptr<Attachment> retired;
   auto pause = milliseconds(1);
   for (std::unique_lock lock(mutex_); !stopping_ && own_ == nullptr;) {
     Attachment* attached = attachment_.get();
     lock.unlock();
+    if (attached != nullptr || pause == kLongestPause) retired = nullptr;
     Result<> found;
     bool lasting = false;
     const bool survived = Survive("watching the pool's owner", [&] {
@@ -136,7 +139,7 @@ void Member::Tend() {
         const std::scoped_lock recovered(mutex_);
         changed_.notify_all();
       });
-      Retire();
+      retired = Retire();
       pause = milliseconds(1);
     });
     lock.lock();

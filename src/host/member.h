@@ -53,7 +53,8 @@ class Member final : public Backend {
   Result<> Attach(Deadline deadline);
   /// Watches the owner, and seeks another when it goes.
   void Tend();
-  void Retire();
+  /// Gives the attachment whose owner has gone.
+  std::shared_ptr<Attachment> Retire();
 
   /// Null if there is no owner to be had.
   std::shared_ptr<Attachment> AwaitOwner(Deadline deadline, Patience patience);
