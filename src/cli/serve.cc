@@ -50,6 +50,22 @@ void RaiseDescriptorLimit() {
   }
 }
 
+/// The engines' config, less what keeps an engine from owning the pool.
+Result<Config> LoadOwnersConfig(const std::string& file) {
+  Result<Config> config = file.empty() ? LoadConfig() : LoadConfig(file);
+  KVTIER_TRY(config);
+  config->host.attach_only = config->host.auto_start = false;
+  if (!ValidateConfig(*config)) {
+    return Fail(ErrorCode::kConfig,
+                "this config only joins another's pool; give the one with its storage and tenants");
+  }
+  if (IsPrivate(*config)) {
+    return Fail(ErrorCode::kConfig,
+                "no process could find a pool that has only memory; set host.socket");
+  }
+  return config;
+}
+
 /// Returns why it stopped.
 const char* Run(Reception& reception, std::optional<double> idle_exit_s, const StopSignals& stop) {
   TimePoint last_used = Now();
@@ -65,18 +81,13 @@ const char* Run(Reception& reception, std::optional<double> idle_exit_s, const S
 }  // namespace
 
 Result<> Serve(const ServeOptions& options) {
-  const Result<Config> config =
-      options.config_file.empty() ? LoadConfig() : LoadConfig(options.config_file);
+  const Result<Config> config = LoadOwnersConfig(options.config_file);
   KVTIER_TRY(config);
-  if (IsPrivate(*config)) {
-    return Fail(ErrorCode::kConfig,
-                "no process could find a pool that has only memory; set host.socket");
-  }
   if (options.detach && daemon(/*nochdir=*/0, /*noclose=*/1) != 0)
     return FailErrno("start", "a daemon");
+  const StopSignals stop;
   (void)std::signal(SIGPIPE, SIG_IGN);
   RaiseDescriptorLimit();
-  const StopSignals stop;
 
   std::shared_ptr<Owner> owner;
   for (const Deadline patience = Now() + kElectionPatience; !owner;) {
