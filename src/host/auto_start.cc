@@ -73,7 +73,12 @@ Result<> StartServer(Config config, const std::filesystem::path& log) {
   }
   // It exits as soon as it has forked the server.
   const Deadline patience = Now() + kDetachPatience;
-  for (Backoff backoff; waitpid(child, nullptr, WNOHANG) == 0 && backoff.Wait(patience);) {
+  int status = 0;
+  for (Backoff backoff; waitpid(child, &status, WNOHANG) == 0 && backoff.Wait(patience);) {
+  }
+  if (WIFEXITED(status) && WEXITSTATUS(status) != 0) {
+    return Fail(ErrorCode::kConfig, "host.auto_start: `{} serve` exited with status {}; see {}",
+                config.host.executable.native(), WEXITSTATUS(status), log.native());
   }
   return {};
 }
