@@ -3,6 +3,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+from hosts import ATTACHED, Host
 from support import config, disk_tier, memory_tier
 
 import kvtier
@@ -24,18 +25,28 @@ def _private_defaults(tmp_path_factory):
 
 
 @pytest.fixture
-def store():
+def host(tmp_path):
+    """Starts processes, and ends those that are left after the test."""
+    with Host(tmp_path) as started:
+        yield started
+
+
+@pytest.fixture(params=["private", "attached"])
+def store(request, host):
     """A store in memory alone."""
-    with kvtier.open(config(memory_tier())) as opened:
+    settings = config(memory_tier())
+    with kvtier.open(settings if request.param == "private" else host.served(settings)) as opened:
+        assert opened.stats()["role"] == request.param
         yield opened
 
 
-@pytest.fixture(params=["memory", "disk", "both"])
-def any_store(request, tmp_path):
-    """A store on each stack of tiers."""
+@pytest.fixture(params=["memory", "disk", "both", *ATTACHED])
+def any_store(request, host, tmp_path):
+    """A store on each stack of tiers, and attached to a server in each way."""
     memory, disk = memory_tier(), disk_tier(tmp_path)
-    tiers = {"memory": [memory], "disk": [disk], "both": [memory, disk]}[request.param]
-    with kvtier.open(config(*tiers)) as opened:
+    tiers = {"memory": [memory], "disk": [disk], "both": [memory, disk]}.get(request.param)
+    with kvtier.open(config(*tiers) if tiers else host.attached(request.param)) as opened:
+        assert (opened.stats()["role"] == "attached") == (request.param in ATTACHED)
         yield opened
 
 

@@ -1,59 +1,28 @@
 """What test_faults.py runs in processes of their own: `fault_scenarios.py NAME FOLDER [ARG...]`."""
 
 import ctypes
-import hashlib
 import itertools
 import multiprocessing
 import os
-import random
 import resource
 import sqlite3
 import subprocess
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
 import sandbox
+from chains import block, chain, hits, put
+from processes import eventually, in_child
 from support import MIB, config, disk_tier, memory_tier
 
 import kvtier
 
 
-def block(key):
-    """Bytes, and a size, that follow from the key."""
-    rng = random.Random(hashlib.sha256(key.encode()).digest())
-    return rng.randbytes(rng.choice([4096, 16384, 33000, 200_001]))
-
-
-def chain(name, length=8):
-    return [f"{name}/{i}" for i in range(length)]
-
-
-def put(store, keys):
-    return store.put(keys, [block(key) for key in keys])
-
-
-def hits(store, keys):
-    """How many keys can be read. Any wrong byte fails."""
-    blocks = [block(key) for key in keys]
-    buffers = [bytearray(len(data)) for data in blocks]
-    read = list(zip(store.get(keys, buffers), buffers, blocks, strict=True))
-    assert all(buffer == data for status, buffer, data in read if status)
-    return sum(bool(status) for status, _, _ in read)
-
-
 def stack(folder, with_memory=True, **disk):
     tiers = [memory_tier(8)] if with_memory else []
     return config(*tiers, disk_tier(folder) | disk, recovery_wait_s=30)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def write_until_killed(folder, life, durability):
@@ -157,18 +126,6 @@ def full_disk(folder, with_memory):
         assert all(put(store, chain("after", 100)))
     with kvtier.open(settings) as store:
         assert hits(store, chain("after", 100)) == 100
-
-
-def in_child(function):
-    pid = os.fork()
-    if pid == 0:
-        try:
-            function()
-            os._exit(0)
-        except BaseException:
-            sys.excepthook(*sys.exc_info())
-        os._exit(1)
-    return pid
 
 
 def forks_under_load(folder):

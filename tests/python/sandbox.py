@@ -1,4 +1,4 @@
-"""Makes system calls fail in this process, as a container runtime or a filesystem would."""
+"""Restricts this process, as a container runtime or a filesystem would."""
 
 import ctypes
 import errno
@@ -42,3 +42,10 @@ def deny_direct_io():
 
 def deny_fallocate():
     _deny("fallocate", errno.EOPNOTSUPP)
+
+
+def become_user(uid):
+    """Needs root."""
+    os.setgroups([])
+    os.setgid(uid)
+    os.setuid(uid)

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import fault_scenarios
 import pytest
-from fault_scenarios import chain, hits, put, stack
+from chains import chain, hits, put
+from fault_scenarios import stack
 
 import kvtier
 

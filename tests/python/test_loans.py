@@ -37,7 +37,7 @@ def test_a_view_shows_the_block_read_only(any_store):
     hit, miss = any_store.view(["a", "b"])
     assert (hit.status, bool(hit), miss.status, bool(miss)) == (OK, True, MISS, False)
     assert hit.data == BLOCK
-    assert hit.zero_copy == (top_tier(any_store)["type"] == "memory")
+    assert hit.zero_copy == any(tier["type"] == "memory" for tier in any_store.stats()["tiers"])
     with pytest.raises(TypeError, match="read-only"):
         hit.data[0] = 1
     with pytest.raises(ValueError, match="status is MISS"):

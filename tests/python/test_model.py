@@ -21,10 +21,10 @@ SHARE = st.floats(0, 1, exclude_max=True)
 
 
 class StoreMachine(RuleBasedStateMachine):
-    def __init__(self, memory_tiers):
+    def __init__(self, config_in):
         super().__init__()
         self.folder = tempfile.TemporaryDirectory()
-        self.config = config(*memory_tiers, disk_tier(self.folder.name))
+        self.config = config_in(self.folder.name)
         self.models = [{} for _ in NAMESPACES]
         self.stores = []
         self.views = []
@@ -124,6 +124,6 @@ class StoreMachine(RuleBasedStateMachine):
 @pytest.mark.parametrize("memory_tiers", [[], [memory_tier(1.5)]], ids=["disk", "both"])
 def test_a_store_behaves_like_a_dict(memory_tiers):
     run_state_machine_as_test(
-        lambda: StoreMachine(memory_tiers),
+        lambda: StoreMachine(lambda folder: config(*memory_tiers, disk_tier(folder))),
         settings=settings(max_examples=40, stateful_step_count=40),
     )
