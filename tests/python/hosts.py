@@ -11,7 +11,7 @@ import sys
 import textwrap
 
 import engine
-from processes import PATIENCE_S
+from processes import PATIENCE_S, eventually
 from support import config, disk_tier, memory_tier
 
 import kvtier
@@ -37,6 +37,10 @@ def as_tenant(socket, name, **host):
 
 def role(store):
     return store.stats()["role"]
+
+
+def await_clients(store, count):
+    eventually(lambda: store.stats()["clients"] == count)
 
 
 def pinned_bytes(store):

@@ -166,6 +166,7 @@ def test_eight_engines_start_one_server_which_outlives_them_until_idle(host, bot
     engines = [host.engine() for _ in range(8)]
     at_once(engines, "None")
     stats = at_once(engines, "(store := kvtier.open(settings)).stats()", settings=settings)
+    eventually(lambda: servers_in(auto_log))
     (server,) = servers_in(auto_log)
     assert {(its["role"], its["owner_pid"], its["notice"]) for its in stats} == {
         ("attached", server, "")

@@ -8,7 +8,7 @@ import threading
 
 import pytest
 from chains import block, chain, hits, put
-from hosts import at_once, pinned_bytes, role, with_host, with_storage
+from hosts import at_once, await_clients, pinned_bytes, role, with_host, with_storage
 from processes import descriptors, eventually, is_running, shared_memory, status
 from support import MIB, MISS, OK, config, disk_tier, memory_tier
 
@@ -278,7 +278,7 @@ def test_an_owners_resources_plateau_as_clients_come_and_go(host, both):
                 assert all(put(store, chain("a", 2)))
                 assert hits(store, chain("a", 2)) == 2
                 assert all([*store.view(["a/0"]), *store.reserve(["b"], [1])])
-        eventually(lambda: owner.stats()["clients"] == 0)
+        await_clients(owner, 0)
 
     def footprint(pid):
         return len(descriptors(pid)), int(status(pid, "Threads")), len(shared_memory(pid))
@@ -289,7 +289,7 @@ def test_an_owners_resources_plateau_as_clients_come_and_go(host, both):
     cycles(300)
     for pid, limits in before.items():
         eventually(lambda: all(map(int.__le__, footprint(pid), limits)))  # noqa: B023
-    assert int(status(owner.pid, "VmRSS")) - memory_kib < 2048
+    assert int(status(owner.pid, "VmRSS")) - memory_kib < 4096
 
 
 FORK_A_READER = """

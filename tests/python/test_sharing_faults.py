@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from chains import chain, hits, put
-from hosts import TrippedError, at_once, pinned_bytes, role, with_host, with_storage
+from hosts import TrippedError, at_once, await_clients, pinned_bytes, role, with_host, with_storage
 from processes import PATIENCE_S, eventually
 from support import MISS, OK
 
@@ -120,7 +120,7 @@ def test_a_client_that_is_signalled_harms_nobody(host, wired, operation, way, ho
         # No key is stuck, and the room of those that go is used again.
         witness.remove(old + new)
         assert all(put(witness, new))
-        assert hits(witness, new) == len(new) or operation == "clear"
+        assert hits(witness, new) == len(new)
         filler = overwrite(neighbour, step)
         if how == signal.SIGSTOP:
             wake(victim)
@@ -163,6 +163,10 @@ def test_a_client_rides_out_a_signal_to_its_owner(host, wired, operation, way, h
             assert succeeded or operation in ("flush", "commit")
 
         eventually(lambda: client.stats()["role"] != "detached")
+        client("operations.succeeds(store.close)")
+        # An owner that wakes may still carry out a call that timed out.
+        if owner:
+            await_clients(owner, 0)
         with kvtier.open(joining) as store:
             if operation not in ("remove", "clear"):
                 assert hits(store, old) == len(old)
@@ -173,7 +177,6 @@ def test_a_client_rides_out_a_signal_to_its_owner(host, wired, operation, way, h
             assert all(put(store, new))
             assert hits(store, new) == len(new)
             eventually(lambda: pinned_bytes(store) == 0)
-        client("operations.succeeds(store.close)")
         if not tripped:
             break
     assert step > 2 or frozen  # On a busy machine an impatient client may give up by itself.
@@ -194,7 +197,7 @@ def test_a_client_that_is_signalled_while_attaching_leaves_nothing(host, wired, 
             wake(victim)
             assert victim(f"hits(store, chain({step}, 1))") == 1
         victim.end()
-        eventually(lambda: witness.stats()["clients"] == 1)
+        await_clients(witness, 1)
     assert step > 6
 
 
