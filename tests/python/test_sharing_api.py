@@ -123,6 +123,20 @@ def test_a_view_stays_exact_while_another_store_churns_the_pool(host):
     eventually(lambda: pinned_bytes(other) == 0)
 
 
+@pytest.mark.parametrize("closed", [False, True])
+def test_thousands_of_views_are_unpinned_while_one_is_kept(host, closed):
+    served = host.attached("attached-memory", memory_mib=1024)
+    store, observer = host.open(served), host.open(served)
+    keys = chain("a", 20_000)
+    assert all(store.put(keys, [b"x"] * len(keys)))
+    views = store.view(keys)
+    assert pinned_bytes(observer) == len(keys)
+    if closed:
+        store.close()
+    del views[1:]
+    eventually(lambda: pinned_bytes(observer) == 1)
+
+
 @pytest.mark.parametrize("way", ["attached-disk", "attached-both", "tenant"])
 def test_damage_on_disk_is_never_returned_and_the_key_can_be_put_again(host, way):
     owner, client = host.way(way)

@@ -189,8 +189,10 @@ void Link::DiscardLine(std::unique_ptr<Line> line, std::optional<TimePoint> star
 
 void Link::Drop(uint64_t number) {
   const std::scoped_lock lock(mutex_);
+  // Once the store has closed, no thread is left to try again.
+  const Deadline deadline = unwatched_ && drops_.empty() ? Now() + call_time_ : Now();
   // On the line that the next call will use, so that it sees the hold gone.
-  if (!idle_.empty() && idle_.back()->channel.Send(wire::Drop{{number}}, Now())) return;
+  if (!idle_.empty() && idle_.back()->channel.Send(wire::Drop{{number}}, deadline)) return;
   drops_.push_back(number);
   eventfd_write(wake_.get(), 1);
 }

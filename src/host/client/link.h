@@ -67,7 +67,7 @@ class Link {
   /// Closes a line that is in the middle of something. If it waited since `start` for an owner that
   /// did not answer, other calls stop waiting too.
   void DiscardLine(std::unique_ptr<Line> line, std::optional<TimePoint> start);
-  /// Ends a hold, now or soon. It never blocks.
+  /// Ends a hold, now or soon. It blocks only after Unwatch(), and times out at most once.
   void Drop(uint64_t number);
 
   /// Null for a tier that this process cannot reach, or need not for buffers on `gpu`.
