@@ -91,8 +91,8 @@ Result<> Member::Attach(Deadline deadline) {
   if (!link && link.error().code == ErrorCode::kIo && config_.host.auto_start) {
     const std::filesystem::path log = places.front().native() + ".log";
     if (last_start_ == TimePoint() || Now() - last_start_ >= kStartInterval) {
-      last_start_ = Now();
       KVTIER_TRY(StartServer(config_, log));
+      last_start_ = Now();
     }
     return Fail(ErrorCode::kIo, "`kvtier serve` has not come up; see {}", log.native());
   }
