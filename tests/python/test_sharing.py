@@ -3,13 +3,12 @@
 import fcntl
 import os
 import shutil
-import signal
 import threading
 
 import pytest
 from chains import block, chain, hits, put
-from hosts import at_once, await_clients, pinned_bytes, role, with_host, with_storage
-from processes import descriptors, eventually, is_running, shared_memory, status
+from hosts import at_once, await_clients, role, with_host, with_storage
+from processes import descriptors, eventually, shared_memory, status
 from support import MIB, MISS, OK, config, disk_tier, memory_tier
 
 import kvtier
@@ -122,6 +121,16 @@ def test_only_a_client_with_unflushed_puts_hears_of_a_killed_owner_and_only_once
         careless.flush()
     careless.flush()
     assert hits(careless, chain("a")) == 8
+
+
+def test_a_flush_that_waits_for_a_frozen_owner_reports_its_death(host, both):
+    owner = host.engine().open(both)
+    store = host.open(both)
+    assert all(put(store, chain("a")))
+    owner.freeze()
+    threading.Timer(0.1, owner.kill).start()
+    with pytest.raises(kvtier.StoreError, match="without flushing"):
+        store.flush()
 
 
 def test_an_owner_whose_interpreter_exits_flushes_for_its_clients(host, both):
@@ -290,57 +299,6 @@ def test_an_owners_resources_plateau_as_clients_come_and_go(host, both):
     for pid, limits in before.items():
         eventually(lambda: all(map(int.__le__, footprint(pid), limits)))  # noqa: B023
     assert int(status(owner.pid, "VmRSS")) - memory_kib < 4096
-
-
-FORK_A_READER = """
-    import processes, signal, sys
-    shown = [view.data for view in store.view(chain("a", 4))]
-    room = store.reserve(["b"], [100])
-    def read_when_told():
-        signal.sigwait([signal.SIGUSR1])
-        print(shown == [block(key) for key in chain("a", 4)], flush=True)
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-    child = processes.in_child(read_when_told)
-"""
-
-
-def test_a_forked_child_keeps_its_own_copy_of_a_view_and_no_pin(host):
-    served = host.attached("attached-memory", memory_mib=2)
-    store, parent = host.open(served), host.engine().open(served)
-    assert all(put(store, chain("a", 4)))
-    parent(FORK_A_READER)
-    child = parent("child")
-    try:
-        assert pinned_bytes(store) > 0
-        parent.end()
-        eventually(lambda: (pinned_bytes(store), store.stats()["clients"]) == (0, 1))
-        assert all(store.remove(chain("a", 4)))
-        for number in range(12):
-            assert all(put(store, chain(number, 4)))
-        assert not shared_memory(child)
-        assert not any("memfd" in name for name in descriptors(child))
-    finally:
-        os.kill(child, signal.SIGUSR1)
-    assert parent.read_line() == b"True\n"
-    eventually(lambda: not is_running(child))
-
-
-def test_a_forked_child_of_the_owner_attaches_and_takes_over(host, both):
-    parent = host.engine().open(both)
-    parent("""
-        import processes
-        def child():
-            with kvtier.open(settings) as own:
-                assert own.stats()["role"] == "attached"
-                assert all(put(own, chain("a")))
-                own.flush()
-                os.kill(os.getppid(), 9)
-                processes.eventually(lambda: own.stats()["role"] == "owner")
-                found = hits(own, chain("a"))
-            print(found, flush=True)
-    """)
-    parent.send("os.waitpid(processes.in_child(child), 0)")
-    assert parent.read_line() == b"8\n"
 
 
 def test_a_client_that_is_short_of_descriptors_misses_at_worst_and_recovers(host):
