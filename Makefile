@@ -22,7 +22,7 @@ TIDY_FILES = $(filter %.cc,$(CXX_FILES))
 PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help build demo bench bench-gpu test test-cpp test-python test-gpu test-packaging test-sanitizers lint \
+.PHONY: help build demo bench bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
   format wheel clean packages
 .NOTPARALLEL:
 
@@ -67,6 +67,23 @@ test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GP
 	.venv/bin/cmake --build build/dev --target kvtier_gpu_hardware_tests
 	build/dev/tests/gpu/kvtier_gpu_hardware_tests
 	.venv/bin/python -m pytest tests/gpu
+
+ENGINES = $(basename $(notdir $(wildcard scripts/engines/*.txt)))
+
+.PRECIOUS: build/engines/%/installed
+build/engines/%/installed: scripts/engines/%.txt | .venv/tools.installed
+	scripts/engine-venv $*
+
+test-engines: $(ENGINES:%=test-engine-%) ## Test the adapters in the real engines; or test-engine-NAME
+
+# An engine's folder of tests is named by the part of NAME before any dash.
+test-engine-%: .venv/models.installed build build/engines/%/installed
+	build/engines/$*/bin/python -m pytest tests/engines/$(firstword $(subst -, ,$*))
+
+bench-engines: $(patsubst benchmarks/bench_%.py,bench-engine-%,$(wildcard benchmarks/bench_*.py)) ## Measure the adapters beside their peers
+
+bench-engine-%: .venv/models.installed build build/engines/%/installed
+	build/engines/$*/bin/python benchmarks/bench_$*.py $(ARGS)
 
 test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
 	.venv/bin/python -m pytest tests/packaging
