@@ -85,6 +85,7 @@ std::unique_ptr<CopyLane, CopyEngine::ReturnLane> CopyEngine::TakeLane() {
 }
 
 void CopyEngine::ReturnLane::operator()(CopyLane* lane) const {
+  lane->Cancel();
   const std::scoped_lock lock(engine->mutex_);
   engine->idle_lanes_.emplace_back(lane);
   engine->returned_.notify_one();

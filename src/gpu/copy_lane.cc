@@ -171,4 +171,9 @@ Result<> CopyLane::Finish() {
   return outcome_;
 }
 
+void CopyLane::Cancel() {
+  outcome_ = tl::unexpected(Error{ErrorCode::kIo, {}});
+  (void)Finish();
+}
+
 }  // namespace kvtier

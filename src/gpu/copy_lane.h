@@ -28,6 +28,8 @@ class CopyLane {
   void Add(kernel::Segment segment, const Place& far, uint64_t* crc);
   /// Waits until nothing is in flight. After a failure, the rest of the segments were dropped.
   Result<> Finish();
+  /// The same, but delivers nothing more. It is for a caller that an exception has cut short.
+  void Cancel();
 
   [[nodiscard]] void* first_stream() const { return batches_.front().stream.get(); }
 
