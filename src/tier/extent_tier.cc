@@ -22,8 +22,9 @@ constexpr size_t kProbesPerLock = 128;
 constexpr size_t kRousingBlocks = 32;
 
 Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas) {
-  return {quotas,
-          config.capacity_bytes ? std::optional(Limits::For(config).high_bytes) : std::nullopt};
+  if (!config.capacity_bytes) return {quotas, std::nullopt, 0};
+  const Limits limits = Limits::For(config);
+  return {quotas, limits.high_bytes, limits.low_bytes};
 }
 
 Mapping HeaderArena(uint64_t size_bytes, const Device& payloads) {

@@ -79,8 +79,9 @@ bool Inventory::Fits(uint64_t size, uint32_t header_bytes, uint64_t payload_limi
 
 uint64_t Inventory::CostOf(uint64_t size, uint32_t header_bytes) const {
   const uint64_t padded = RoundUp(size, limits_.unit_bytes);
-  // The inverses of what Limits::For() allows on top of the capacity.
-  return limits_.on_disk ? std::max(size, (padded + RoundUp(header_bytes, kPageBytes / 16)) * 2 / 3)
+  // The inverses of what Limits::For() allows on top of the capacity. On disk, a block that is
+  // written alone, or outlives its batch, has whole pages for its header.
+  return limits_.on_disk ? std::max(size, (padded + RoundUp(header_bytes, kPageBytes)) * 2 / 3)
                          : std::max(padded, 4 * HeapBytes(header_bytes));
 }
 
@@ -191,7 +192,8 @@ Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_p
   met_pins |= met.pins;
   const bool only_grace = !met.pins && (growing == kNoSlot || grace_.End(growing) > now);
   if (victim == kNoSlot && only_grace && met.first_end != TimePoint::max()) {
-    graced_until_[tenant] = met.first_end;
+    graced_until_[tenant] =
+        growing == kNoSlot ? met.first_end : std::min(met.first_end, grace_.End(growing));
   }
   return victim;
 }
@@ -199,9 +201,11 @@ Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_p
 bool Inventory::EvictOne(const Need& need, bool& met_pins) {
   Slot victim = kNoSlot;
   for (const Tenant donor : shares_.Donors(need.tenant, need.cost)) {
+    const bool own = donor == need.tenant;
+    const bool entitled = need.tenant && shares_.Excess(*need.tenant, need.cost) <= 0;
+    if (need.draining && own && entitled && shares_.size() > 1) continue;
     // Grace yields to the free-space floor, and to a tenant that is taking back its own share.
-    const bool graced =
-        need.tenant && (donor == need.tenant || shares_.Excess(*need.tenant, need.cost) > 0);
+    const bool graced = need.tenant && (own || !entitled || need.draining);
     victim = VictimOf(donor, need.growing, graced ? grace_.now() : TimePoint::max(), met_pins);
     if (victim != kNoSlot) break;
   }

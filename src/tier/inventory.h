@@ -65,6 +65,8 @@ struct Need {
   uint64_t cost = 0;  ///< See Inventory::CostOf().
   /// The block that a chain is about to be extended from.
   Slot growing = kNoSlot;
+  /// The block fits already, and the tier is only on its way down to the low watermark.
+  bool draining = false;
 };
 
 /// The books of one extent tier: which blocks it has, where, and who holds them. It does no I/O.

@@ -113,12 +113,14 @@ class Reserver::Batch {
 
   [[nodiscard]] Tenant TenantOf(const WriteOp& op) const { return shares_.TenantOf(op.stamp.id); }
   [[nodiscard]] uint64_t CostOf(const WriteOp& op) const {
-    return inventory_.CostOf(op.block.size, op.header_bytes);
+    return inventory_.CostOf(op.block.size,
+                             limits_.on_disk ? FrameBytes(1, op.header_bytes) : op.header_bytes);
   }
 
   /// `cost` is what the op has not been charged yet.
-  bool Evict(const WriteOp& op, uint64_t cost = 0) {
-    return !orphan_ && inventory_.EvictOne({TenantOf(op), cost, growing_}, blocked_by_others_);
+  bool Evict(const WriteOp& op, uint64_t cost = 0, bool draining = false) {
+    return !orphan_ &&
+           inventory_.EvictOne({TenantOf(op), cost, growing_, draining}, blocked_by_others_);
   }
 
   bool MakeRoom(const WriteOp& op) {
@@ -135,7 +137,7 @@ class Reserver::Batch {
     }
     // A long drain is spread over batches, since lookups wait for the lock.
     while (owner_.draining_ && drained_ < kMaxDrainedPerBatch) {
-      owner_.draining_ = !fits(limits_.low_bytes) && Evict(op, cost);
+      owner_.draining_ = !fits(limits_.low_bytes) && Evict(op, cost, true);
       if (owner_.draining_) ++drained_;
     }
     return true;

@@ -4,9 +4,10 @@
 
 namespace kvtier {
 
-Shares::Shares(const std::vector<Quota>& quotas, std::optional<uint64_t> usable_bytes)
+Shares::Shares(const std::vector<Quota>& quotas, std::optional<uint64_t> usable_bytes,
+               uint64_t divided_bytes)
     : usable_bytes_(usable_bytes), accounts_(1) {
-  uint64_t left = usable_bytes.value_or(0);
+  uint64_t left = divided_bytes;
   for (const Quota& quota : quotas) {
     accounts_.push_back({quota.tag, quota.borrow, 0, {.quota_bytes = quota.bytes}});
     left -= std::min(left, quota.bytes);
@@ -34,10 +35,13 @@ const std::vector<Tenant>& Shares::Donors(std::optional<Tenant> asker, uint64_t 
   if (size() == 1) return donors_;
   const auto excess = [&](Tenant tenant) { return Excess(tenant, tenant == asker ? cost : 0); };
   const bool at_limit = asker && !Allows(*asker, cost);
+  // A large batch, whose own blocks cannot go yet, must not take more than its fair part.
+  const int64_t least = asker ? std::max<int64_t>(Excess(*asker, 0), 1) : 0;
   donors_.clear();
   for (size_t i = 0; i < size(); ++i) {
     const auto tenant = static_cast<Tenant>(i);
-    if (!asker || tenant == asker || (!at_limit && excess(tenant) > 0)) donors_.push_back(tenant);
+    if (!asker || tenant == asker || (!at_limit && excess(tenant) >= least))
+      donors_.push_back(tenant);
   }
   std::ranges::sort(donors_, std::greater(), excess);
   return donors_;

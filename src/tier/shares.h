@@ -24,7 +24,9 @@ struct Quota {
 class Shares {
  public:
   /// `usable_bytes` is the payload that the tier holds when it is full, if it has a capacity.
-  Shares(const std::vector<Quota>& quotas, std::optional<uint64_t> usable_bytes);
+  /// `divided_bytes` is how much of that it keeps after draining, which is all it can guarantee.
+  Shares(const std::vector<Quota>& quotas, std::optional<uint64_t> usable_bytes,
+         uint64_t divided_bytes);
 
   [[nodiscard]] size_t size() const { return accounts_.size(); }
   /// The blocks of a tenant that is no longer configured count as the default tenant's.
@@ -48,8 +50,9 @@ class Shares {
   }
 
   /// Who may be made to give up a block so that `asker` can take `cost`, in order: those furthest
-  /// past their quotas, and never another that is within its own. With no asker the tier itself
-  /// must shrink, and nobody is spared. The list lasts until the next call.
+  /// past their quotas, and never another that is within its own or has borrowed less than the
+  /// asker. With no asker the tier itself must shrink, and nobody is spared. The list lasts until
+  /// the next call.
   const std::vector<Tenant>& Donors(std::optional<Tenant> asker, uint64_t cost);
 
  private:

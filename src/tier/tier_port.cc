@@ -9,6 +9,7 @@
 #include "device/file_device.h"
 #include "device/gpu_device.h"
 #include "device/memory_device.h"
+#include "kvtier/store.h"
 #include "tier/block_table.h"
 #include "tier/disk_format.h"
 
@@ -73,7 +74,9 @@ bool TierPort::Holds(const Lease& lease, const BlockInfo& block) const {
     if (!within(extent, size_bytes_)) return false;
     bytes += extent.size;
   }
-  if (lease.size == 0 || lease.size > bytes || location.volume >= volumes_.size()) return false;
+  if (lease.size == 0 || lease.size > std::min(bytes, kMaxBlockBytes) ||
+      location.volume >= volumes_.size())
+    return false;
   const Extent header{location.header_at, location.header_bytes};
   if (disk_) return within(header, size_bytes_) && header.size <= kMaxFrameBytes;
   return within(header, header_arena_.size()) && header.size == HeaderBytes(block);

@@ -39,12 +39,19 @@ bool Channel::Await(short events, Deadline deadline) {  // NOLINT(*-runtime-int)
 }
 
 bool Channel::Transmit(Deadline deadline, std::span<const int> descriptors) {
-  fault_ = Fault::kNone;
-  std::span<std::byte> rest = out_.bytes();
-  if (rest.size() - kLengthBytes > kMaxMessageBytes || descriptors.size() > kMaxDescriptors) {
+  unsent_ = out_.bytes();
+  unsent_descriptors_ = descriptors;
+  if (unsent_.size() - kLengthBytes > kMaxMessageBytes || descriptors.size() > kMaxDescriptors) {
     return Fail(Fault::kTooLong);
   }
-  Emit(rest.data(), static_cast<uint32_t>(rest.size() - kLengthBytes));
+  Emit(unsent_.data(), static_cast<uint32_t>(unsent_.size() - kLengthBytes));
+  return Resume(deadline);
+}
+
+bool Channel::Resume(Deadline deadline) {
+  fault_ = Fault::kNone;
+  std::span<std::byte>& rest = unsent_;
+  std::span<const int>& descriptors = unsent_descriptors_;
   Control control;  // NOLINT(*-member-init): only the part that is filled in is sent.
   while (!rest.empty()) {
     iovec vector{rest.data(), rest.size()};

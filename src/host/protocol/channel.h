@@ -39,8 +39,8 @@ class Packet {
 /// but any may call Shut().
 class Channel {
  public:
-  /// Why the last Send() or Receive() failed. After kTimeout, either may be tried again, unless a
-  /// message had been sent in part.
+  /// Why the last Send() or Receive() failed. After kTimeout, either may be tried again, but a
+  /// message that was sent in part needs Resume().
   enum class Fault : uint8_t { kNone, kTimeout, kClosed, kTooLong };
 
   /// Unless it `takes_descriptors`, the kernel discards those that are sent to it.
@@ -55,6 +55,9 @@ class Channel {
     out_.Put(message);
     return Transmit(deadline, descriptors);
   }
+
+  /// Goes on with a Send() that timed out, whose descriptors must still be there.
+  bool Resume(Deadline deadline);
 
   /// What has arrived is returned even after the deadline.
   std::optional<Packet> Receive(Deadline deadline);
@@ -85,6 +88,8 @@ class Channel {
   bool takes_descriptors_;
   Fault fault_ = Fault::kNone;
   Encoder out_;
+  std::span<std::byte> unsent_;
+  std::span<const int> unsent_descriptors_;
   std::vector<std::byte> in_;
   size_t received_ = 0;
   std::vector<Descriptor> descriptors_;

@@ -17,10 +17,6 @@ namespace {
 using Fault = wire::Channel::Fault;
 
 constexpr auto kGreetingPatience = std::chrono::seconds(5);
-/// A client that takes longer may be frozen, so writers stop waiting for its pins.
-constexpr auto kPromptAnswer = std::chrono::milliseconds(250);
-/// A GPU can go on copying into the pool for a moment after its process has died.
-constexpr auto kDeadWriterPause = std::chrono::seconds(1);
 
 /// Checks the fields that many requests have.
 template <typename Request>
@@ -48,9 +44,10 @@ std::optional<Error> ErrorOf(const Result<>& result) {
 }  // namespace
 
 Conversation::Conversation(Reception& reception, Descriptor socket, bool foreign,
-                           Allowance::Share greeting)
+                           Allowance::Share greeting, Pacing pacing)
     : reception_(reception),
       foreign_(foreign),
+      pacing_(pacing),
       greeting_(std::move(greeting)),
       channel_(std::move(socket), false) {}
 
@@ -61,6 +58,7 @@ void Conversation::Run() {
       packet = channel_.Receive(Deadline::max());
     }
   });
+  StandAside();
   if (reception_.stopping()) return;
   if (channel_.fault() != Fault::kClosed) {
     Warn(
@@ -71,7 +69,7 @@ void Conversation::Run() {
   channel_.Shut(SHUT_WR);
   if (pass_.guest->trusted()) channel_.AwaitClose();
   if (offered_) {
-    for (const Deadline end = Now() + kDeadWriterPause; Now() < end && !reception_.stopping();) {
+    for (const Deadline end = Now() + pacing_.dead_writer; Now() < end && !reception_.stopping();) {
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
   }
@@ -131,8 +129,22 @@ bool Conversation::Dispatch(const wire::Packet& packet) {
 }
 
 std::optional<wire::Packet> Conversation::AwaitClient(Deadline deadline) {
-  auto packet = channel_.Receive(std::min(deadline, Now() + kPromptAnswer));
+  auto packet = channel_.Receive(std::min(deadline, Now() + pacing_.prompt_answer));
   if (packet || Now() >= deadline) return packet;
+  StandAside();
+  return channel_.Receive(deadline);
+}
+
+bool Conversation::FinishReply() {
+  if (channel_.fault() != Fault::kTimeout) return false;
+  if (channel_.Resume(Now() + pacing_.prompt_answer)) return true;
+  StandAside();
+  return channel_.Resume(Deadline::max());
+}
+
+void Conversation::StandAside() {
+  if (untold_) untold_->Release();
+  ++stalls_;
   const auto lend = [](Tier* tier, Lease& lease) {
     if (lease && !lease.lent) tier->Lend(lease);
   };
@@ -142,11 +154,11 @@ std::optional<wire::Packet> Conversation::AwaitClient(Deadline deadline) {
   if (offered_) {
     for (WriteOp& op : offered_->ops) lend(offered_->tier, op.lease);
   }
-  return channel_.Receive(deadline);
 }
 
 bool Conversation::Handle(const wire::Ping& /*request*/) {
-  return !reception_.stopping() && Reply(wire::Done());
+  // It does not wait, since Interrupt() leaves an anchor open for writing.
+  return !reception_.stopping() && channel_.Send(wire::Done(), Deadline());
 }
 
 bool Conversation::Handle(const wire::Lookup& request) {

@@ -15,6 +15,14 @@
 
 namespace kvtier {
 
+/// The spans of time that a Conversation goes by. None of them ends a loan.
+struct Pacing {
+  /// A client that takes longer may be frozen, so writers stop waiting for its pins.
+  std::chrono::nanoseconds prompt_answer = std::chrono::milliseconds(250);
+  /// A GPU can go on copying into the pool for a moment after its process has died.
+  std::chrono::nanoseconds dead_writer = std::chrono::seconds(1);
+};
+
 /// Serves one connection, on one thread. It believes nothing that the client sends or writes.
 ///
 /// Memory that the client may be using is held in members, so it is given up only when the client
@@ -23,7 +31,7 @@ class Conversation {
  public:
   /// `greeting` is held until the client has proved who it is.
   Conversation(Reception& reception, Descriptor socket, bool foreign,
-               Allowance::Share greeting = {});
+               Allowance::Share greeting = {}, Pacing pacing = {});
 
   /// Returns once the client has closed its end, or after Interrupt().
   void Run();
@@ -55,8 +63,13 @@ class Conversation {
   bool HandleOneOf(const wire::Packet& packet);
   template <typename Message>
   bool Reply(const Message& message, std::span<const int> descriptors = {}) {
-    return channel_.Send(message, Deadline::max(), descriptors);
+    return channel_.Send(message, Deadline(), descriptors) || FinishReply();
   }
+  /// Waits for a client whose socket is full.
+  bool FinishReply();
+  /// For a client that may never answer: releases the pins that it has not been told of, and has
+  /// writers stop waiting for the rest.
+  void StandAside();
   /// Waits for a client that has pins or room. Returns nothing at the deadline too.
   std::optional<wire::Packet> AwaitClient(Deadline deadline);
   Session& session() { return pass_.guest->session(); }  // NOLINT(*-member-function-const)
@@ -89,11 +102,15 @@ class Conversation {
 
   Reception& reception_;
   const bool foreign_;
+  const Pacing pacing_;
   Allowance::Share greeting_;
   wire::Channel channel_;
   std::atomic<bool> anchor_ = false;
   Reception::Pass pass_;
   std::deque<Frame> frames_;
+  /// The pins of a Borrow that are in no frame yet, and how often StandAside() has taken them.
+  std::optional<LentBlocks> untold_;
+  uint64_t stalls_ = 0;
   std::optional<Offered> offered_;
   /// Holds that the client has been sent, and has not confirmed.
   std::vector<uint64_t> unconfirmed_;

@@ -18,8 +18,8 @@ constexpr uint64_t kMinPromotionBytes = 4 * kMiB;
 
 }  // namespace
 
-/// One Borrow. Pins that the client has not been told of end with it, at its deadline at the
-/// latest.
+/// One Borrow. If the client stalls, pins that it has not been told of are released, and taken
+/// again when it goes on.
 class Conversation::Lending {
  public:
   Lending(Conversation& conversation, const wire::Borrow& request)
@@ -41,6 +41,7 @@ class Conversation::Lending {
                               std::plus(), [](const wire::Want& want) { return want.bytes; });
     ForEachWindow(request_.keys.size(), kWindowBytes, size_of,
                   [&](size_t first, size_t count) { open = open && LendWindow(first, count); });
+    conversation_.untold_.reset();
     return open;
   }
 
@@ -50,7 +51,7 @@ class Conversation::Lending {
     std::vector<Wanted> blocks =
         session_.WantAll(*scope_, Keys(request_.keys).subspan(first, count));
     std::vector<Piece> shapes(count);
-    LentBlocks pins(stack_, count);
+    LentBlocks& pins = conversation_.untold_.emplace(stack_, count);
     for (size_t i = 0; i < count; ++i) {
       const wire::Want& want = request_.wants[first + i];
       shapes[i] = {nullptr, want.bytes, want.end - want.bytes};
@@ -101,13 +102,26 @@ class Conversation::Lending {
     session_.pool().reader().Read(*scope_, blocks, reading_);
   }
 
+  void PinAgain(std::span<Wanted> blocks) {
+    for (Wanted& block : blocks) {
+      block.status = Status::kMiss;
+      block.write_id = request_.wants[IndexOf(block)].write_id;
+    }
+    Read(blocks, 0, SIZE_MAX);
+  }
+
+  [[nodiscard]] uint32_t IndexOf(const Wanted& block) const {
+    return static_cast<uint32_t>(first_ + static_cast<size_t>(block.lent - pins_));
+  }
+
   static uint64_t CostOf(const Wanted& block) {
     return block.lent->lease && !block.lent->tier->persistent() ? block.lent->lease.size : 0;
   }
 
   /// Sends the blocks in as few frames as the guest's allowance permits.
   bool Deliver(std::span<Wanted> blocks) {
-    while (!blocks.empty()) {
+    for (uint64_t stalls = conversation_.stalls_; !blocks.empty();) {
+      if (std::exchange(stalls, conversation_.stalls_) != conversation_.stalls_) PinAgain(blocks);
       uint64_t cost = 0;
       size_t extents = 0;
       size_t count = 0;
@@ -117,7 +131,9 @@ class Conversation::Lending {
         extents += blocks[count].lent->lease.location.extents.all().size();
       }
       Allowance::Share share;
-      if (!MakeRoom(cost, share) || !Send(blocks.first(count), std::move(share))) return false;
+      if (!MakeRoom(cost, share)) return false;
+      if (stalls != conversation_.stalls_) continue;
+      if (!Send(blocks.first(count), std::move(share))) return false;
       blocks = blocks.subspan(count);
     }
     return true;
@@ -126,8 +142,15 @@ class Conversation::Lending {
   /// Leaves `share` empty if the deadline comes first.
   bool MakeRoom(uint64_t cost, Allowance::Share& share) {
     const std::deque<Frame>& frames = conversation_.frames_;
+    std::optional<Deadline> prompt;
     for (Backoff backoff; frames.size() >= kMaxFrames || !(share = allowance_.Take(cost));) {
-      if (frames.empty()) {
+      if (frames.empty()) {  // The guest's other calls have all of its allowance.
+        if (conversation_.reception_.stopping()) return false;
+        if (!prompt) prompt = Now() + conversation_.pacing_.prompt_answer;
+        if (Now() >= *prompt) {
+          conversation_.StandAside();
+          prompt = Deadline::max();
+        }
         if (!backoff.Wait(reading_.deadline)) break;
       } else if (!conversation_.AwaitReturn(reading_.deadline)) {
         return conversation_.channel_.fault() == wire::Channel::Fault::kTimeout;
@@ -145,7 +168,7 @@ class Conversation::Lending {
     Statuses unlent;
     for (Wanted& block : blocks) {
       Lent& pin = *block.lent;
-      const auto index = static_cast<uint32_t>(first_ + static_cast<size_t>(&pin - pins_));
+      const uint32_t index = IndexOf(block);
       bytes_left_ -= request_.wants[index].bytes;
       if (!pin.lease || !share) {
         unlent.push_back(pin.lease ? Status::kTimeout : block.status);

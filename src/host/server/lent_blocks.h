@@ -12,7 +12,9 @@ class LentBlocks {
   explicit LentBlocks(const Stack& stack, size_t count = 0) : blocks(count), stack_(stack) {}
   LentBlocks(const LentBlocks&) = delete;
   LentBlocks& operator=(const LentBlocks&) = delete;
-  ~LentBlocks() {
+  ~LentBlocks() { Release(); }
+
+  void Release() {
     for (const auto& tier : stack_.tiers()) tier->Release(On(*tier));
   }
 

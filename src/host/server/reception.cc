@@ -87,7 +87,8 @@ Result<> Reception::FindGuest(const wire::Hello& hello, Account* account, Pass& 
     return Fail(ErrorCode::kUnavailable, "that store was attached to an earlier owner");
   }
   if (account != nullptr) {
-    const uint64_t name_space = Hash64(hello.name_space);
+    const uint64_t name_space =
+        Scope(std::string(hello.tenant), std::string(hello.name_space), 0).stamp().id;
     if (account->name_spaces.size() >= kMaxNamespacesPerTenant &&
         !account->name_spaces.contains(name_space)) {
       return Fail(ErrorCode::kUnavailable,
