@@ -87,9 +87,15 @@ Result<> Rig::TryOpen() {
     if (device && faults != faults_.end()) *device = WithFaults(std::move(*device), faults->second);
     return device;
   };
-  return OpenPool(config_, {open_file, [this] { return now_.load(); }}).map([&](auto pool) {
-    session_ = std::make_unique<Session>(std::move(pool), "", "test");
+  return OpenPool(config_, {open_file, [this] { return now_.load(); }}).map([&](auto opened) {
+    const std::shared_ptr<Pool> pool = std::move(opened);
+    pool_ = pool;
+    As("");
   });
+}
+
+void Rig::As(std::string tenant, std::string name_space) {
+  session_ = std::make_unique<Session>(pool_.lock(), std::move(tenant), std::move(name_space));
 }
 
 void Rig::Reopen() {

@@ -51,6 +51,8 @@ class Rig : public testing::Test {
   void Open();
   Result<> TryOpen();
   void Reopen();
+  /// Makes later calls, until the next Open(), those of another tenant or namespace.
+  void As(std::string tenant, std::string name_space = "test");
 
   Statuses Put(const Names& keys, size_t size, const Lineage& lineage = {}, uint64_t version = 0);
   Statuses Get(const Names& keys, size_t size, uint64_t version = 0);
@@ -71,6 +73,7 @@ class Rig : public testing::Test {
   Config config_;
   std::atomic<TimePoint> now_ = Now();
   std::map<std::filesystem::path, Faults> faults_;
+  std::weak_ptr<Pool> pool_;
   std::unique_ptr<Session> session_;
 };
 
