@@ -3,6 +3,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 DIST ?= dist
+FUZZ_SECONDS ?= 20
 
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
@@ -15,7 +16,7 @@ export CXX
 PACKAGES := ccache clang-14 g++ git pkgconf python3-dev python3-venv \
   libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
   libsodium-dev liburing-dev libxxhash-dev libyaml-cpp-dev nlohmann-json3-dev \
-  fio libseccomp2 mount util-linux libgmock-dev libgtest-dev librapidcheck-dev
+  fio libseccomp2 mount util-linux libgmock-dev libgtest-dev librapidcheck-dev libclang-rt-14-dev
 
 CXX_FILES = $(shell find include src tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 TIDY_FILES = $(filter %.cc,$(CXX_FILES))
@@ -23,7 +24,7 @@ PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
 .PHONY: help build demo bench bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
-  format wheel clean packages
+  fuzz format wheel clean packages
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -89,17 +90,24 @@ test-packaging: .venv/tools.installed ## Install in every supported way, and use
 	.venv/bin/python -m pytest tests/packaging
 
 comma := ,
-# $(call sanitize,FOLDER,SANITIZERS)
+# $(call sanitize,FOLDER,SANITIZERS,TARGET)
 define sanitize
 	.venv/bin/cmake -S . -B $(1) -DKVTIER_BUILD_TESTS=ON -DKVTIER_SANITIZE=$(2) \
 	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-Og -g1'
-	.venv/bin/cmake --build $(1) --target kvtier_tests
-	$(CTEST) --test-dir $(1)
+	.venv/bin/cmake --build $(1) --target $(3)
 endef
 
 test-sanitizers: .venv/tools.installed ## Run the C++ tests under ASan with UBSan, then TSan
-	$(call sanitize,build/asan,address$(comma)undefined)
-	$(call sanitize,build/tsan,thread)
+	$(call sanitize,build/asan,address$(comma)undefined,kvtier_tests)
+	$(CTEST) --test-dir build/asan
+	$(call sanitize,build/tsan,thread,kvtier_tests)
+	$(CTEST) --test-dir build/tsan
+
+fuzz: .venv/tools.installed ## Fuzz both sides of the host protocol for FUZZ_SECONDS
+	$(call sanitize,build/asan,address$(comma)undefined,kvtier_fuzz)
+	mkdir -p build/fuzz/corpus
+	build/asan/tests/fuzz/kvtier_fuzz build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_len=2048 \
+	  -max_total_time=$(FUZZ_SECONDS) -timeout=120 -verbosity=0 -print_final_stats=1
 
 lint: .venv/models.installed build ## Check formatting, types and static analysis
 	@.venv/bin/clang-format --dry-run --Werror $(CXX_FILES)

@@ -11,4 +11,5 @@ target_link_libraries(kvtier_tests PRIVATE kvtier_static GTest::gmock GTest::gte
 target_compile_options(kvtier_tests PRIVATE -O0)
 gtest_discover_tests(kvtier_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
+add_subdirectory(fuzz)
 add_subdirectory(gpu)
