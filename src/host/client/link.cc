@@ -153,7 +153,7 @@ std::unique_ptr<Link::Line> Link::TakeLine(Deadline deadline) {
     wire::Done joined;
     std::unique_ptr<Line> line;
     Survive("connecting to the pool's owner", [&] {
-      if (auto channel = Dial(joined, deadline)) line.reset(new Line{*std::move(channel)});
+      if (auto channel = Dial(joined, deadline)) line = std::make_unique<Line>(*std::move(channel));
     });
     if (line) return line;
     if (Now() >= deadline && Now() - start >= call_time_ / 2) Suspect(State::kSilent);

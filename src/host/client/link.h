@@ -32,9 +32,11 @@ class Link {
 
   /// A connection that carries one call at a time.
   struct Line {
+    explicit Line(wire::Channel connected) : channel(std::move(connected)) {}
+
     wire::Channel channel;
-    Mapping buffer{};
-    std::optional<HostRegion> region{};
+    Mapping buffer;
+    std::optional<HostRegion> region;
   };
 
   /// Who the store says that it is.
