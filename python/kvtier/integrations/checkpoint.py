@@ -69,6 +69,11 @@ def fingerprint_checkpoint(path: Path, *, loaded_after: float | None = None) -> 
     return hashlib.sha256(repr([names, digests]).encode()).hexdigest()
 
 
+def checkpoint_stamp(path: Path) -> object:
+    """Returns a value that changes with a checkpoint's files, and reads none of them."""
+    return [(file, _stamp(file)) for file in _model_files(path)]
+
+
 def process_start_time() -> float:
     """When this process began, as `time.time()` counts. Nothing was loaded before that."""
     ticks = int(Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[19])
