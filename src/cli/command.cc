@@ -12,6 +12,7 @@
 #include "cli/bench/native_driver.h"
 #include "cli/bench/options.h"
 #include "cli/bench/plan.h"
+#include "cli/engine_config.h"
 #include "cli/serve.h"
 
 namespace kvtier {
@@ -127,6 +128,54 @@ void AddServe(CLI::App& parent, ServeOptions& options) {
   app.add_flag("--detach", options.detach, "Return at once, and go on in the background");
 }
 
+void AddEngineConfig(CLI::App& parent, EngineOptions& options) {
+  CLI::App& app = *parent.add_subcommand(
+      "engine-config", "Print the flags that plug kvtier into an engine, quoted for a shell.");
+  app.require_subcommand(1);
+  const auto not_blank = [](const std::string& text) {
+    return text.find_first_not_of(" \t\n") == std::string::npos ? "it is empty" : "";
+  };
+  const auto add_engine = [&](const char* name, Engine engine, const char* help) -> CLI::App& {
+    CLI::App& command = *app.add_subcommand(name, help);
+    command.callback([&options, engine] { options.engine = engine; });
+    command
+        .add_option("--config", options.config_file,
+                    "The store's config [the engine's $KVTIER_CONFIG, or the defaults]")
+        ->check(not_blank)
+        ->type_name("FILE");
+    command
+        .add_option("--weights-id", options.weights_id,
+                    "Your own name for the weights, in place of their fingerprint")
+        ->check(not_blank)
+        ->type_name("ID");
+    return command;
+  };
+
+  CLI::App& vllm = add_engine("vllm", Engine::kVllm, "Flags for `vllm serve`.");
+  CLI::Option* tier = vllm.add_flag("--tier", options.tier,
+                                    "Be a tier below vLLM's CPU offloading, and not its connector");
+  vllm.add_option("--cpu-bytes", options.cpu_bytes, "The size of vLLM's own CPU tier [4G]")
+      ->transform(SizeUpTo(kMaxWorkingSetBytes))
+      ->type_name("N")
+      ->needs(tier);
+
+  add_engine("sglang", Engine::kSglang, "Flags for `sglang serve`.");
+
+  CLI::App& lmcache = add_engine("lmcache", Engine::kLmcache, "Flags for `lmcache server`.");
+  lmcache.add_option("--model", options.models, "A model, as its engine names it; may be repeated")
+      ->required()
+      ->allow_extra_args(false)
+      ->check(not_blank)
+      ->type_name("NAME");
+  lmcache
+      .add_option("--engine-settings", options.engine_settings,
+                  "For each model, its engine's name, version and flags, which LMCache cannot see")
+      ->required()
+      ->allow_extra_args(false)
+      ->check(not_blank)
+      ->type_name("TEXT");
+}
+
 int Complain(int status, std::string_view message) {
   fmt::print(stderr, "kvtier: {}\n", message);
   return status;
@@ -161,6 +210,8 @@ int RunCommand(std::vector<std::string> arguments, bench::Driver* python_driver)
   AddBench(app, bench_options);
   ServeOptions serve_options;
   AddServe(app, serve_options);
+  EngineOptions engine_options;
+  AddEngineConfig(app, engine_options);
 
   try {
     std::ranges::reverse(arguments);  // CLI11 takes them from the back.
@@ -171,6 +222,12 @@ int RunCommand(std::vector<std::string> arguments, bench::Driver* python_driver)
       if (served) return 0;
       return Complain(served.error().code == ErrorCode::kConfig ? kExitUsage : kExitFailure,
                       served.error().message);
+    }
+    if (app.got_subcommand("engine-config")) {
+      const Result<std::string> flags = EngineFlags(engine_options);
+      if (!flags) return Complain(kExitUsage, flags.error().message);
+      fmt::print("{}\n", *flags);
+      return 0;
     }
     fmt::print(stderr, "{}", app.help());
     return kExitUsage;
