@@ -2,6 +2,8 @@
 
 import argparse
 import json
+import select
+import time
 from unittest import mock
 
 import torch
@@ -13,6 +15,8 @@ from lmcache.v1.distributed.api import (
     ipc_key_to_object_keys,
 )
 from lmcache.v1.distributed.config import parse_args_to_config
+from lmcache.v1.distributed.l2_adapters import native_connector_l2_adapter
+from lmcache.v1.distributed.storage_controllers import eviction_controller
 from lmcache.v1.distributed.storage_manager import StorageManager, l1_owners_of
 from lmcache.v1.multiprocess.custom_types import IPCCacheServerKey
 from lmcache.v1.multiprocess.token_hasher import TokenHasher
@@ -22,6 +26,16 @@ from support import payload
 CHUNK_TOKENS, CHUNK_BYTES = 16, 1 << 18
 LAYOUT = MemoryLayoutDesc([torch.Size([2, 4, CHUNK_TOKENS, 1024])], [torch.bfloat16])
 SETTINGS = "vllm 0.36.0 --dtype bfloat16"
+
+
+def _hasty_poller():
+    poller = select.poll()
+    return mock.Mock(register=poller.register, poll=lambda timeout_ms: poller.poll(20))
+
+
+# Closing a server waits for these threads to wake from their idle pauses, of up to a second.
+eviction_controller.time = mock.Mock(wraps=time, sleep=lambda seconds: time.sleep(0.02))
+native_connector_l2_adapter.select = mock.Mock(POLLIN=select.POLLIN, poll=_hasty_poller)
 
 
 def flags(config, models, adapter=None, **options):
@@ -65,9 +79,7 @@ class Server:
         for key in keys:
             memoryview(objects[key].byte_array).cast("B")[:] = payload(key.chunk_hash, CHUNK_BYTES)
         submit = self.adapter.submit_store_task
-        with mock.patch.object(
-            adapter, "submit_store_task", wraps=adapter.submit_store_task
-        ) as spy:
+        with mock.patch.object(self.adapter, "submit_store_task", wraps=submit) as spy:
             self.manager.finish_write(keys, l1_owners_of(objects))
             eventually(lambda: sum(len(call.args[0]) for call in spy.call_args_list) == len(keys))
         eventually(self._emptied)
