@@ -44,8 +44,9 @@ class Gpu:
         streams = [ctypes.c_void_p(self.stream())] * len(targets)
 
         def run() -> None:
-            if any(map(copy, targets, sources, sizes, streams)):
-                raise WrongResultError("cuMemcpyAsync failed")
+            with torch.cuda.device(self.device):
+                if any(map(copy, targets, sources, sizes, streams)):
+                    raise WrongResultError("cuMemcpyAsync failed")
 
         return run
 
