@@ -87,7 +87,8 @@ class Conversation::Lending {
         std::min(std::max(bytes_left_ - bytes_left_ / 4, kMinPromotionBytes), allowance_.cap() / 2);
     size_t count = 1;
     for (uint64_t bytes = blocks.front().into.front().size; count < blocks.size(); ++count) {
-      if ((bytes += blocks[count].into.front().size) > goal) break;
+      bytes += blocks[count].into.front().size;
+      if (bytes > goal) break;
     }
     return count;
   }
