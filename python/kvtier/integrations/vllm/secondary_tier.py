@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import itertools
 import logging
 import os
 import time
@@ -39,6 +40,7 @@ _log = logging.getLogger("kvtier")
 _OPEN_WAIT_S = 5.0
 _LOAD_THREADS = 4
 _GENERATION_BYTES = 8
+_OK = kvtier.Status.OK
 
 
 @dataclasses.dataclass
@@ -116,24 +118,23 @@ class KVTierSecondaryTier(SecondaryTierManager):
 
     def submit_store(self, job: TransferJob) -> None:
         """Stores a chain for each group, so that a prompt's tail is evicted before its head."""
-        context, chunk_of = job.req_context, dict(zip(job.keys, job.chunk_ids, strict=True))
-        groups: dict[int, list[bytes]] = {}
-        for key in sorted(job.keys, key=lambda key: context.get_offload_key_position(key) or 0):
-            groups.setdefault(get_offload_group_idx(key), []).append(key)
+        keys, chunks = list(job.keys), job.chunk_ids
+        groups = [(keys, chunks)]
+        if len(self._offloading_spec.config.groups) > 1:
+            group_of = np.array([get_offload_group_idx(key) for key in keys])
+            masks = [group_of == group for group in np.unique(group_of)]
+            groups = [(list(itertools.compress(keys, mask)), chunks[mask]) for mask in masks]
+            keys = [key for members, _ in groups for key in members]
         chains = [
-            (
-                self._own(keys),
-                self._slots([chunk_of[k] for k in keys]),
-                self._parent(keys[0], context),
-            )
-            for keys in groups.values()
+            (self._own(members), self._slots(ids), self._parent(members[0], job.req_context))
+            for members, ids in groups
         ]
 
         def put(store: kvtier.Store) -> Iterable[kvtier.Status]:
             for own, slots, parent in chains:
                 yield from store.put(own, slots, parent=parent)
 
-        self._start(self._writer, job, [key for keys in groups.values() for key in keys], put)
+        self._start(self._writer, job, keys, put)
 
     def get_finished_jobs(self) -> list[JobResult]:
         self._lookups.receive()
@@ -169,9 +170,9 @@ class KVTierSecondaryTier(SecondaryTierManager):
         self._connection.close()
 
     def _own(self, keys: Iterable[bytes]) -> list[bytes]:
-        return [self._generation + key for key in keys]
+        return list(map(self._generation.__add__, keys))
 
-    def _slots(self, chunk_ids: Any) -> kvtier.Addresses:
+    def _slots(self, chunk_ids: np.ndarray) -> kvtier.Addresses:
         size = self.block_size_bytes
         return kvtier.Addresses(self._base + np.asarray(chunk_ids, np.int64) * size, size)
 
@@ -194,7 +195,7 @@ class KVTierSecondaryTier(SecondaryTierManager):
             start = time.monotonic()
             try:
                 if store := self._connection.store:
-                    transfer.moved = list(map(bool, move(store)))
+                    transfer.moved = [status is _OK for status in move(store)]
             except Exception as error:
                 _log.warning("kvtier: a transfer failed: %s", error)
             transfer.finished_at = time.monotonic()
@@ -204,7 +205,7 @@ class KVTierSecondaryTier(SecondaryTierManager):
 
     def _finish(self, transfer: _Transfer) -> JobResult:
         job, context = transfer.job, transfer.job.req_context
-        moved = [key for key, ok in zip(transfer.keys, transfer.moved, strict=True) if ok]
+        moved = list(itertools.compress(transfer.keys, transfer.moved))
         whole = len(moved) == len(transfer.keys)
         if job.is_promotion:
             if not whole:

@@ -5,21 +5,26 @@ import dataclasses
 import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
 from vllm.v1.kv_offload.base import LookupResult
 
 import kvtier
 
 _PATIENCE_S = 1.0  # Whatever the store's deadline, a request waits no longer to learn of a hit.
+_HIT, _MISS, _RETRY = LookupResult.HIT, LookupResult.MISS, LookupResult.RETRY
 
 
 @dataclasses.dataclass
 class _Request:
     answers: dict[bytes, LookupResult] = dataclasses.field(default_factory=dict)
-    failed: set[bytes] = dataclasses.field(default_factory=set)
+    failed: dict[bytes, LookupResult] = dataclasses.field(default_factory=dict)  # All misses.
 
 
-_Questions = list[tuple[_Request, bytes]]
+class _Call(NamedTuple):
+    found: Future[list[bool]]
+    deadline: float
+    questions: list[tuple[_Request, list[bytes]]]
 
 
 class Lookups:
@@ -31,49 +36,55 @@ class Lookups:
 
     def __init__(self) -> None:
         self._requests: dict[str, _Request] = collections.defaultdict(_Request)
-        self._unsent: _Questions = []
-        self._sent: collections.deque[tuple[Future[list[bool]], float, _Questions]]
-        self._sent = collections.deque()
+        self._unsent: dict[str, list[bytes]] = collections.defaultdict(list)
+        self._sent: collections.deque[_Call] = collections.deque()
         self._thread = ThreadPoolExecutor(1, "kvtier-lookup")
 
     def ask(self, request_id: str, key: bytes) -> LookupResult:
-        request = self._requests[request_id]
-        answer = request.answers.get(key)
+        answers = self._requests[request_id].answers
+        answer = answers.get(key)
         if answer is None:
-            answer = request.answers[key] = LookupResult.RETRY
-            self._unsent.append((request, key))
+            answer = answers[key] = _RETRY
+            self._unsent[request_id].append(key)
         return answer
 
     def send(self, store: kvtier.Store | None, prefix: bytes) -> None:
-        questions, self._unsent = self._unsent, []
-        if store and questions:
-            future = self._thread.submit(store.contains, [prefix + key for _, key in questions])
-            self._sent.append((future, time.monotonic() + _PATIENCE_S, questions))
+        if store and self._unsent:
+            questions = [(self._requests[name], keys) for name, keys in self._unsent.items()]
+            own = [prefix + key for _, keys in questions for key in keys]
+            found = self._thread.submit(store.contains, own)
+            self._sent.append(_Call(found, time.monotonic() + _PATIENCE_S, questions))
+        self._unsent.clear()
 
     def receive(self) -> None:
-        while self._sent and (self._sent[0][0].done() or time.monotonic() > self._sent[0][1]):
-            future, _, questions = self._sent.popleft()
-            answered = not future.cancel() and future.done() and not future.exception()
-            found = future.result() if answered else [False] * len(questions)
-            for (request, key), has in zip(questions, found, strict=True):
-                if request.answers.get(key) is LookupResult.RETRY:
-                    request.answers[key] = LookupResult.HIT if has else LookupResult.MISS
+        while self._sent:
+            call, deadline, questions = self._sent[0]
+            if not call.done() and time.monotonic() < deadline:
+                return
+            self._sent.popleft()
+            answered = not call.cancel() and call.done() and not call.exception()
+            answers = iter([_HIT if has else _MISS for has in call.result()] if answered else ())
+            for request, keys in questions:
+                request.answers.update(zip(keys, answers, strict=False))
+                request.answers.update(request.failed if answered else dict.fromkeys(keys, _MISS))
 
     def fail(self, request_id: str, keys: Iterable[bytes]) -> None:
         if request := self._requests.get(request_id):
-            request.failed.update(keys)
-            request.answers.update(dict.fromkeys(request.failed, LookupResult.MISS))
+            request.failed.update(dict.fromkeys(keys, _MISS))
+            request.answers.update(request.failed)
 
     def renew(self, request_id: str) -> None:
         """Lets a preempted request ask again, since it may have stored what it missed."""
         if request := self._requests.get(request_id):
-            request.answers = dict.fromkeys(request.failed, LookupResult.MISS)
+            request.answers = dict(request.failed)
 
     def forget(self, request_id: str) -> None:
         self._requests.pop(request_id, None)
+        self._unsent.pop(request_id, None)
 
     def clear(self) -> None:
         self._requests.clear()
+        self._unsent.clear()
 
     def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
