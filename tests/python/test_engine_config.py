@@ -68,10 +68,17 @@ def test_misuse_prints_no_flags_and_names_the_cause(tmp_path, arguments, complai
     assert complaint in done.stderr
 
 
-@pytest.mark.parametrize(("page", "engine"), [("sglang.md", ["sglang"])])
+@pytest.mark.parametrize(
+    ("page", "engine"),
+    [
+        ("sglang.md", "sglang"),
+        ("vllm-tier.md", "vllm --tier"),
+        ("lmcache.md", "lmcache --model Qwen/Qwen3-8B --engine-settings 'vllm 0.36.0 -tp 2'"),
+    ],
+)
 def test_the_docs_show_the_flags_that_are_printed(page, engine):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
     block = re.search(r"```sh\n(--.*?)```", text, re.DOTALL)[1]
     *words, value = shlex.split(block.replace("\\\n", ""))
-    *printed_words, printed_value = printed_flags(*engine)
+    *printed_words, printed_value = printed_flags(*shlex.split(engine))
     assert (words, json.loads(value)) == (printed_words, json.loads(printed_value))
