@@ -83,7 +83,11 @@ test-engine-%: .venv/models.installed build build/engines/%/installed
 
 bench-engines: $(patsubst benchmarks/bench_%.py,bench-engine-%,$(wildcard benchmarks/bench_*.py)) ## Measure the adapters beside their peers
 
-bench-engine-%: .venv/models.installed build build/engines/%/installed
+build/peers/lifeboat: scripts/requirements-lifeboat.txt | .venv/tools.installed
+	rm -rf $@
+	$(PIP) install --quiet --no-deps --target $@ --requirement $<
+
+bench-engine-%: .venv/models.installed build build/engines/%/installed build/peers/lifeboat
 	build/engines/$*/bin/python benchmarks/bench_$*.py $(ARGS)
 
 test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
