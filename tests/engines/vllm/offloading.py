@@ -14,8 +14,12 @@ from vllm.utils.hashing import sha256
 from vllm.v1.attention.backends.utils import resolve_kv_cache_layout
 from vllm.v1.core import kv_cache_planning, kv_cache_utils
 from vllm.v1.core.sched.scheduler import Scheduler
-from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, SlidingWindowManager
-from vllm.v1.kv_cache_interface import AttentionSpec
+from vllm.v1.core.single_type_kv_cache_manager import (
+    FullAttentionManager,
+    MambaManager,
+    SlidingWindowManager,
+)
+from vllm.v1.kv_cache_interface import AttentionSpec, MambaSpec
 from vllm.v1.outputs import KVConnectorOutput, ModelRunnerOutput
 from vllm.v1.request import Request
 from vllm.v1.structured_output import StructuredOutputManager
@@ -23,18 +27,22 @@ from vllm.v1.structured_output import StructuredOutputManager
 BLOCK_TOKENS = 32
 
 
-def plan_caches(config, *, window=None, layout="LBNHC", layers=None, heads=2, head_size=64):
-    """What the engine works out from its workers. With a `window`, every other layer slides."""
+def plan_caches(config, *, hybrid=None, layout="LBNHC", layers=None, heads=2, head_size=64):
+    """What the engine works out from its workers. Every other layer is of the kind `hybrid`."""
     spec = AttentionSpec(
         block_size=config.cache_config.block_size,
         num_kv_heads=heads,
         head_size=head_size,
         dtype=torch.bfloat16,
     )
+    state = MambaSpec(spec.block_size, shapes=((spec.page_size_bytes,),), dtypes=(torch.uint8,))
+    kinds = {
+        None: FullAttentionManager.layer_config(spec),
+        "window": SlidingWindowManager.layer_config(spec, sliding_window=2 * spec.block_size),
+        "mamba": MambaManager.layer_config(state, enable_prefix_caching=True),
+    }
     configs = {
-        f"model.layers.{index}.attn": SlidingWindowManager.layer_config(spec, sliding_window=window)
-        if window and index % 2
-        else FullAttentionManager.layer_config(spec)
+        f"model.layers.{index}.attn": kinds[hybrid if index % 2 else None]
         for index in range(layers or LLAMA["num_hidden_layers"])
     }
     resolve_kv_cache_layout(config, [[layout]], configs.values())

@@ -63,7 +63,12 @@ def filled(start):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"offloading": {"blocks_per_chunk": 4}}, {"caches": {"window": 2 * BLOCK_TOKENS}}],
+    [
+        {},
+        {"offloading": {"blocks_per_chunk": 4}},
+        {"caches": {"hybrid": "window"}},
+        {"caches": {"hybrid": "mamba"}},
+    ],
 )
 def test_a_restarted_engine_restores_the_stored_prefix(start, options):
     with start(**options) as engine:
