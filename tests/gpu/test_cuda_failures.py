@@ -59,11 +59,13 @@ def test_damage_on_disk_is_caught_on_the_way_to_the_gpu(tmp_path):
     assert torch.equal(target[1], source[1])
 
 
-@pytest.mark.parametrize(
-    "tier", [hbm_tier(1 << 20), hbm_tier() | {"devices": [63]}], ids=["too large", "no such GPU"]
-)
-def test_an_hbm_tier_that_cannot_be_had_is_skipped(tier):
-    with kvtier.open(config(tier, memory_tier())) as store:
+def test_an_hbm_tier_on_a_missing_gpu_is_a_config_error():
+    with pytest.raises(kvtier.ConfigError, match="no GPU 63"):
+        kvtier.open(config(hbm_tier() | {"devices": [63]}, memory_tier()))
+
+
+def test_an_hbm_tier_that_is_too_large_is_skipped():
+    with kvtier.open(config(hbm_tier(1 << 20), memory_tier())) as store:
         assert "GPU" in store.stats()["tiers"][0]["reason"]
         assert_usable(store)
 
