@@ -20,6 +20,7 @@ from vllm.distributed.kv_transfer.kv_connector.factory import KVConnectorFactory
 from vllm.distributed.kv_transfer.kv_connector.utils import KVOutputAggregator
 from vllm.distributed.kv_transfer.kv_connector.v1 import KVConnectorRole
 from vllm.model_executor.model_loader.reload import record_metadata_for_reloading
+from vllm.model_executor.models.utils import AutoWeightsLoader
 from vllm.model_executor.parameter import BasevLLMParameter
 from vllm.utils.hashing import sha256
 from vllm.v1 import kv_cache_interface as specs
@@ -62,6 +63,18 @@ def _plan_cache(config, layers_by_rank):
 
     groups = planning.get_global_kv_cache_groups(config, layers_by_rank)
     return planning.plan_kv_cache(config, layers_by_rank, memory, groups)
+
+
+class Model(torch.nn.Sequential):
+    """As many weights as a real model has, for the connector to watch."""
+
+    def __init__(self, layers):
+        super().__init__(*(torch.nn.Module() for _ in range(6 * layers)))
+        for module in self:
+            module.weight = BasevLLMParameter.__new__(BasevLLMParameter, torch.ones(8, 8))
+
+    def load_weights(self, weights):
+        return AutoWeightsLoader(self).load_weights(weights)
 
 
 class Rank:
@@ -124,10 +137,7 @@ class Rig:
         config.cache_config.num_gpu_blocks = pages
         self.block = config.cache_config.block_size
         layers = list(enumerate(layers or [layer()] * 4))
-        # As many tensors as a real model has, for the connector to watch.
-        modules = (torch.nn.Linear(8, 8, bias=False) for _ in range(6 * len(layers)))
-        self.model = torch.nn.Sequential(*modules).requires_grad_(False)
-        self.model[0].weight = BasevLLMParameter.__new__(BasevLLMParameter, torch.ones(8, 8))
+        self.model = Model(len(layers))
         record_metadata_for_reloading(self.model)
 
         tp = config.parallel_config.tensor_parallel_size

@@ -13,7 +13,6 @@ from rig import BLOCK, Rig, layer
 from vllm.config import KVEventsConfig
 from vllm.distributed.kv_events import BlockRemoved, BlockStored
 from vllm.lora.request import LoRARequest
-from vllm.model_executor.model_loader import reload
 from vllm.v1.kv_cache_layout import KVCacheLayout
 from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.request import RequestStatus
@@ -161,19 +160,14 @@ def test_an_adapter_replaced_during_a_request_is_not_saved(start, tmp_path):
     assert stored_blocks(rig) == 0
 
 
-def reload_checkpoint(model):
-    reload.initialize_layerwise_reload(model)
-    reload.finalize_layerwise_reload(model, None)
-
-
 @pytest.mark.parametrize(
     "update",
     [
-        reload_checkpoint,
+        lambda model: model.load_weights([]),
         lambda model: model[0].weight[0, 0].add_(1),
         lambda model: model[0].weight.data.mul_(2),
     ],
-    ids=["checkpoint", "kernel", "extension"],
+    ids=["checkpoint", "kernel", "data"],
 )
 def test_weights_updated_live_neither_hit_nor_are_saved(start, update, caplog):
     rig = start()

@@ -17,6 +17,7 @@ import vllm.envs
 
 from kvtier.integrations import UnsupportedError
 from kvtier.integrations.checkpoint import (
+    checkpoint_stamp,
     find_checkpoint,
     fingerprint_checkpoint,
     process_start_time,
@@ -140,7 +141,7 @@ class Adapters:
             return None
         try:
             path = find_checkpoint(lora.lora_path)
-            state = sorted((f.name, (s := f.stat()).st_ino, s.st_ctime_ns) for f in path.iterdir())
+            state = checkpoint_stamp(path)
             with self._lock:
                 if lora.lora_int_id not in self._known:
                     found = digest([_fingerprint(path), lora.is_3d_lora_weight])

@@ -1,5 +1,6 @@
 """The connector's half in each worker: it moves pages on threads of its own."""
 
+import collections
 import logging
 import queue
 from collections.abc import Mapping
@@ -39,7 +40,7 @@ class Mover:
         self._adapters = Adapters()
         self._shard, self._writes = 0, True
         self._problem: str | None = None
-        self._last_failure = ""
+        self._logged: collections.deque[str] = collections.deque(maxlen=16)
         self._loaders = ThreadPoolExecutor(_LOAD_THREADS, "kvtier-load")
         self._saver = ThreadPoolExecutor(1, "kvtier-save")  # One, so that parents go first.
         self._ended: queue.SimpleQueue[tuple[Job, bool, list[int], int]] = queue.SimpleQueue()
@@ -159,8 +160,8 @@ class Mover:
         return store.put(keys, addresses, parent=parent)
 
     def _log_failure(self, loading: bool, reason: str) -> None:
-        """Logs a run of like failures once."""
+        """Logs each kind of failure once."""
         failure = f"could not {'load' if loading else 'save'} a block: {reason}"
-        if failure != self._last_failure:
-            self._last_failure = failure
+        if failure not in self._logged:
+            self._logged.append(failure)
             _log.warning("kvtier: %s", failure)

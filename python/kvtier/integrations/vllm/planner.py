@@ -40,7 +40,7 @@ class _Visit:
     deadline: float
     may_load: bool
     local: int = 0  # The blocks that vLLM has itself.
-    stored: int | None = None  # The blocks that need no saving, where the lookup is out of date.
+    stored: int | None = None  # The blocks that need no saving, once that is known.
     admitted: bool = False
     has_run: bool = False
 
@@ -61,6 +61,8 @@ class Planner:
         self._engine, self._config, self._weights_id = engine, config, weights_id
         self._manager: KVCacheManager = None
         self._block_tokens = self._ranks = 0
+        # The last tokens of a step, whose draft layers the next step writes again.
+        self._redrafted = max(engine.num_prefill_lookahead_tokens - 1, 0)
         self._shards: list[int] = []
         self._namespace: dict[str, str] | None = None
         self._connection: Connection | None = None
@@ -152,8 +154,8 @@ class Planner:
 
     def finish(self, request: "Request") -> None:
         if visit := self._visits.pop(request.request_id, None):
-            visit.lookup.cancel()
             self._save(visit)
+            visit.lookup.cancel()
 
     def hear(self, report: Report) -> None:
         if report.problem:
@@ -184,6 +186,7 @@ class Planner:
 
     def close(self) -> None:
         self._stopped = True
+        self._visits.clear()
         self._lookups.shutdown(wait=False, cancel_futures=True)
         if self._feed:
             self._feed.close()
@@ -236,17 +239,14 @@ class Planner:
     def _save(self, visit: _Visit) -> None:
         """Saves the blocks that ended steps have filled. A rejected draft token is never in one."""
         request = visit.request
-        if not visit.has_run or visit.generation != self._generation:
+        settled = request.num_computed_tokens - request.num_in_flight_tokens - self._redrafted
+        end = min(settled // self._block_tokens, len(request.block_hashes))
+        if end <= (visit.stored or 0) or not visit.has_run:
             return
-        if not visit.lookup.done() or visit.lookup.cancelled():
+        if visit.generation != self._generation or not visit.lookup.done():
             return
         scope, found = visit.lookup.result()
-        first = found if visit.stored is None else visit.stored
-        settled = request.num_computed_tokens - request.num_in_flight_tokens
-        settled -= max(
-            self._engine.num_prefill_lookahead_tokens - 1, 0
-        )  # A drafter rewrites these.
-        end = min(settled // self._block_tokens, len(request.block_hashes))
+        first = visit.stored = found if visit.stored is None else visit.stored
         if end <= first or scope is None or (scope.lora and self._adapters.refused(scope.lora)):
             return
         if self._held_blocks < self._manager.block_pool.num_gpu_blocks // 2:

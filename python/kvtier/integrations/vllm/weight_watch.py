@@ -1,36 +1,44 @@
 """Notices a live update of a worker's weights, of which vLLM tells a connector nothing."""
 
+import functools
+import threading
+from collections.abc import Callable
+
 import torch
 from vllm.model_executor.model_loader.reload.layerwise import LAYERWISE_INFO
 
 from kvtier.integrations import UnsupportedError
 
 _SAMPLE_ITEMS = 16
+_KV_SCALES = ("_k_scale", "_v_scale")
 
 
 class WeightWatch:
     """Watches the models of this process for each of three ways to change them.
 
-    - `reload_weights` from a checkpoint renews the record that vLLM keeps of each module.
+    - A checkpoint arrives through the model's `load_weights`, which is wrapped here to tell.
     - `reload_weights` in kernel format advances the version of each tensor that it writes.
-    - `load_weights`, called by a worker extension, leaves no sign. A sample of each tensor shows
-      an update that touches all of it, as training does.
+    - A write through `.data` leaves no sign. A sample of each tensor shows one that touches all of
+      it, as training does.
 
-    `experts_move` leaves out the experts, for an engine that shuffles them between ranks.
+    `experts_move` leaves out the experts' tensors, for an engine that shuffles them between ranks.
     """
 
     def __init__(self, *, experts_move: bool) -> None:
-        modules = dict(LAYERWISE_INFO)
+        modules = list(LAYERWISE_INFO)  # vLLM records every module of each model that it builds.
         weights = [
             weight
             for module in modules
-            for weight in module.parameters(recurse=False)
-            if weight.numel() and not weight.is_meta
             if not (experts_move and hasattr(module, "expert_map_manager"))
+            for weight in _weights_of(module)
+            if weight.numel() and not weight.is_meta
         ]
         if not weights:
-            raise UnsupportedError("the model's loader hides its weights, so an update would too")
-        self._records = [(record, record.loaded_weights) for record in modules.values()]
+            raise UnsupportedError("the model's loader hides its weights, and so any update")
+        self._loaded = threading.Event()
+        for module in modules:
+            if hasattr(module, "load_weights"):
+                module.load_weights = _telling(module.load_weights, self._loaded)
         self._versioned = [weight for weight in weights if not weight.is_inference()]
         self._samples: dict[torch.device, list[torch.Tensor]] = {}
         for weight in weights:
@@ -41,9 +49,22 @@ class WeightWatch:
 
     def changed(self) -> bool:
         """It may wait for a GPU, so call it off the engine's thread."""
-        renewed = any(record.loaded_weights is not first for record, first in self._records)
-        return renewed or self._look() != self._first
+        return self._loaded.is_set() or self._look() != self._first
 
     def _look(self) -> tuple[int, list[bytes]]:
         samples = [torch.cat(each).cpu().numpy().tobytes() for each in self._samples.values()]
         return sum(weight._version for weight in self._versioned), samples
+
+
+def _weights_of(module: torch.nn.Module) -> list[torch.Tensor]:
+    scales = (each for name, each in module.named_buffers(recurse=False) if name in _KV_SCALES)
+    return [*module.parameters(recurse=False), *scales]
+
+
+def _telling(call: Callable[..., object], called: threading.Event) -> Callable[..., object]:
+    @functools.wraps(call)
+    def tell(*args: object, **kwargs: object) -> object:
+        called.set()
+        return call(*args, **kwargs)
+
+    return tell
