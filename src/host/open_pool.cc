@@ -52,6 +52,10 @@ std::vector<Quota> QuotasOn(const TierConfig& tier, const Config& config) {
                       tenant.borrow});
     total += quotas.back().bytes;
   }
+  if (first_disk != config.tiers.end() && first_disk->capacity_bytes &&
+      config.fallback_local == tier) {
+    total = Limits::For(*first_disk).low_bytes;
+  }
   if (const uint64_t room = Limits::For(tier).low_bytes; total > room) {
     const double scale = static_cast<double>(room) / static_cast<double>(total);
     for (Quota& quota : quotas)

@@ -11,6 +11,8 @@ namespace kvtier {
 namespace {
 
 constexpr size_t kKeysPerProbe = 128;
+/// Lookups that hit, with no read in between, after which a store is taken not to read.
+constexpr uint32_t kMaxUnreadLookups = 16;
 
 /// Calls `visit` with the index of the first of some keys, and whether each is present, until it
 /// returns false.
@@ -41,6 +43,7 @@ Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string nam
       tally_(pool_->TallyOf(tenant)),
       hold_budget_(hold_budget ? std::move(hold_budget) : pool_->hold_budget()),
       scope_(std::make_shared<Scope>(std::move(tenant), std::move(name_space), 0)),
+      readers_(pool_->JoinReaders(scope_->stamp().id)),
       losses_reported_(Losses()) {}
 
 std::shared_ptr<const Scope> Session::CurrentScope() {
@@ -54,6 +57,7 @@ std::shared_ptr<const Scope> Session::CurrentScope() {
 }
 
 bool Session::SharesReads() {
+  unread_lookups_.store(0, std::memory_order_relaxed);
   const std::scoped_lock lock(mutex_);
   if (!readers_) readers_ = pool_->JoinReaders(scope_->stamp().id);
   return readers_.use_count() > 1;
@@ -66,6 +70,11 @@ size_t Session::Lookup(Keys keys) {
     return run == first + found.size();
   });
   tally_.CountLookup(keys.size(), run);
+  if (run > 0 && unread_lookups_.load(std::memory_order_relaxed) < kMaxUnreadLookups &&
+      ++unread_lookups_ == kMaxUnreadLookups) {
+    const std::scoped_lock lock(mutex_);
+    readers_ = nullptr;
+  }
   return run;
 }
 

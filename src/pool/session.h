@@ -45,7 +45,8 @@ class Session final : public Backend {
   std::vector<uint64_t> SizesOf(std::span<const Wanted> blocks);
   /// PinInPlace(), but for the counting.
   std::vector<Loan> PinUncounted(Keys keys);
-  /// Whether other stores read this namespace too. Asking makes this one a reader.
+  /// Whether other stores may read this namespace too. Each counts as a reader until it has shown,
+  /// as an engine's scheduler does, that it only looks up. Asking counts as reading.
   bool SharesReads();
   /// Ops, without bytes, for the blocks of a put.
   std::vector<WriteOp> NewWrites(const Scope& scope, Keys keys, std::span<const uint64_t> sizes,
@@ -70,6 +71,7 @@ class Session final : public Backend {
   std::mutex mutex_;
   std::shared_ptr<const Scope> scope_;
   std::shared_ptr<const void> readers_;
+  std::atomic<uint32_t> unread_lookups_ = 0;
   uint64_t clears_seen_ = UINT64_MAX;
   std::pair<uint64_t, uint64_t> losses_reported_;
   const uint64_t id_ = Hold::NewLenderId();

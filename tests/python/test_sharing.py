@@ -60,8 +60,6 @@ def test_eight_engines_read_each_block_from_disk_once(host, way):
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     engines = open_eight(host, settings)
     fetched = "int(open('/proc/self/io').read().split('read_bytes:')[1].split()[0])"
-    # A namespace's only reader bypasses the page cache.
-    at_once(engines, "hits(store, ['absent'])")
     before = sum(at_once(engines, fetched))
     assert at_once(engines, "hits(store, keys)", keys=keys) == [64] * 8
     # The kernel's own count, since with no memory tier it is the page cache that shares.
@@ -206,6 +204,17 @@ def test_a_frozen_owner_costs_one_timeout_and_is_used_again_when_it_wakes(host, 
         store.clear()
     owner.thaw()
     eventually(lambda: hits(store, chain("a")) == 8)
+
+
+def test_a_call_that_timed_out_is_not_carried_out_when_the_owner_wakes(host, both):
+    owner = host.engine().open(both)
+    store = host.open(with_storage(both, timeouts={"call_s": 60, "flush_s": 0.3}))
+    assert all(put(store, chain("a")))
+    owner.freeze()
+    assert store.remove(["a/0"]) == [Status.TIMEOUT]
+    owner.thaw()
+    owner("store.flush()")
+    assert hits(store, chain("a")) == 8
 
 
 @pytest.mark.parametrize("place", ["directory", "socket"])

@@ -32,6 +32,7 @@ bool Channel::Await(short events, Deadline deadline) {  // NOLINT(*-runtime-int)
     const int64_t left = std::max<int64_t>(std::chrono::nanoseconds(deadline - Now()).count(), 0);
     const timespec timeout{left / std::nano::den, left % std::nano::den};
     const int ready = ppoll(&watch, 1, deadline == Deadline::max() ? nullptr : &timeout, nullptr);
+    hung_up_ |= (watch.revents & POLLHUP) != 0;
     if (ready > 0) return true;
     if (ready == 0) return Fail(Fault::kTimeout);
     if (errno != EINTR) return Fail(Fault::kClosed);

@@ -70,6 +70,9 @@ class Channel {
   /// Those that came with the last message that had any.
   std::vector<Descriptor> TakeDescriptors() { return std::exchange(descriptors_, {}); }
 
+  /// False if the other end had closed by the time that the last message was read.
+  bool Attended() { return !hung_up_ || Fail(Fault::kClosed); }
+
   /// Takes shutdown(2)'s argument.
   void Shut(int how) const;
   /// Discards what arrives until the other end closes.
@@ -86,6 +89,7 @@ class Channel {
 
   Descriptor socket_;
   bool takes_descriptors_;
+  bool hung_up_ = false;
   Fault fault_ = Fault::kNone;
   Encoder out_;
   std::span<std::byte> unsent_;

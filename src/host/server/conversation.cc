@@ -114,6 +114,10 @@ bool Conversation::Greet() {
 template <typename... Requests>
 bool Conversation::HandleOneOf(const wire::Packet& packet) {
   const auto handle = [&](auto request) {
+    // A call that its client gave up on while this process was frozen must not undo later ones.
+    if constexpr (requires { request.budget_ns; }) {
+      if (!channel_.Attended()) return false;
+    }
     return packet.Parse(request) && WellFormed(request) && Handle(request);
   };
   return ((packet.Is<Requests>() && handle(Requests())) || ...);

@@ -40,7 +40,7 @@ bool Conversation::Handle(const wire::Offer& request) {
   if (!Reply(rooms)) return false;
   const std::optional<wire::Packet> packet = AwaitClient(Deadline::max());
   wire::Publish publish;
-  if (!packet || !packet->Parse(publish)) return false;
+  if (!packet || !packet->Parse(publish) || !channel_.Attended()) return false;
 
   Status status = publish.written ? Status::kOk : Status::kIoError;
   for (const WriteOp* op : accepted) {
