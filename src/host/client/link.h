@@ -137,7 +137,9 @@ class Call {
   }
   template <typename Message>
   bool Receive(Message& message) {
-    return line_ && (line_->channel.Receive(message, deadline_) || Fail());
+    if (!line_) return false;
+    line_->channel.Anticipate();
+    return line_->channel.Receive(message, deadline_) || Fail();
   }
   template <typename Request, typename Reply>
   bool Ask(const Request& request, Reply& reply) {

@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint32_t);
 constexpr size_t kReadBytes = 16 * kKiB;
+constexpr auto kSpin = std::chrono::microseconds(60);
 /// The kernel's limit for one message.
 constexpr size_t kMaxDescriptors = 253;
 
@@ -101,6 +102,13 @@ bool Channel::ReadMore(size_t wanted_bytes, Deadline deadline) {
     }
   }
   return true;
+}
+
+void Channel::Anticipate() const {
+  pollfd watch{socket_.get(), POLLIN, 0};
+  for (const TimePoint end = Now() + kSpin;
+       received_ == 0 && poll(&watch, 1, 0) == 0 && Now() < end;) {
+  }
 }
 
 std::optional<Packet> Channel::Receive(Deadline deadline) {

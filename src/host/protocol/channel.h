@@ -59,6 +59,9 @@ class Channel {
   /// Goes on with a Send() that timed out, whose descriptors must still be there.
   bool Resume(Deadline deadline);
 
+  /// Waits a moment for something to arrive, without sleeping. For a reply that is about to come,
+  /// since a core that has gone idle takes longer to wake than most requests take to serve.
+  void Anticipate() const;
   /// What has arrived is returned even after the deadline.
   std::optional<Packet> Receive(Deadline deadline);
   /// For a message that holds no views.
