@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <linux/memfd.h>
+#include <linux/mman.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -75,6 +76,13 @@ Result<Mapping> Mapping::Attach(Descriptor file) {
 
 // NOLINTNEXTLINE(readability-make-member-function-const): it changes the memory that this owns.
 bool Mapping::AdviseHugePages() { return madvise(data_, size_, MADV_HUGEPAGE) == 0; }
+
+// NOLINTNEXTLINE(readability-make-member-function-const): the same.
+bool Mapping::Collapse(uint64_t offset) {
+  // The kernel collapses only a range that has a page already.
+  return madvise(data_ + offset, kPageBytes, MADV_POPULATE_WRITE) == 0 &&
+         madvise(data_ + offset, kHugePageBytes, MADV_COLLAPSE) == 0;
+}
 
 void Mapping::Grow(uint64_t size_bytes) {
   if (data_ == nullptr) {

@@ -37,6 +37,9 @@ class Mapping {
 
   /// Asks for transparent huge pages. False if the kernel has none.
   bool AdviseHugePages();
+  /// Gives shared memory a transparent huge page at `offset`, which most systems do not of their
+  /// own accord. False, with errno set, if it cannot.
+  bool Collapse(uint64_t offset);
   /// For private memory. Keeps the contents, which may move. Throws std::bad_alloc.
   void Grow(uint64_t size_bytes);
 

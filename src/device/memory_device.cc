@@ -1,6 +1,5 @@
 #include "device/memory_device.h"
 
-#include <linux/mman.h>
 #include <numa.h>
 #include <numaif.h>
 #include <sys/mman.h>
@@ -23,13 +22,6 @@ namespace {
 
 constexpr uint64_t kMinLeadBytes = 64 * kMiB;
 constexpr uint64_t kMaxLeadBytes = kGiB;
-
-/// Gives shared memory a transparent huge page, which most systems do not of their own accord.
-/// The kernel collapses only a range that has a page already.
-bool Collapse(std::byte* page) {
-  return madvise(page, kPageBytes, MADV_POPULATE_WRITE) == 0 &&
-         madvise(page, kHugePageBytes, MADV_COLLAPSE) == 0;
-}
 
 class MemoryDevice final : public Device {
  public:
@@ -57,7 +49,7 @@ class MemoryDevice final : public Device {
     (void)faulter_.Post([this, end] {
       // Small steps, since each holds the lock that the engine's own mmap calls need.
       for (; faulted_ < std::min(end, size_) && !stopping_; faulted_ += kHugePageBytes) {
-        if (collapse_) Collapse(base_ + faulted_);
+        if (collapse_) mapping_.Collapse(faulted_);
         if (madvise(base_ + faulted_, kHugePageBytes, MADV_POPULATE_WRITE) != 0) return;
       }
     });
@@ -146,7 +138,7 @@ Result<std::unique_ptr<Device>> OpenMemoryDevice(uint64_t size_bytes, const Tier
   const bool huge = !reserved && config.huge_pages && mapping->AdviseHugePages() &&
                     TransparentHugePagesAreOn() &&
                     // Anything but EINVAL is a shortage that may pass.
-                    (!shared || Collapse(mapping->data()) || errno != EINVAL);
+                    (!shared || mapping->Collapse(0) || errno != EINVAL);
   const char* pages = reserved ? "reserved huge pages"
                       : huge   ? "transparent huge pages"
                                : "small pages";

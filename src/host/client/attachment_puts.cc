@@ -1,6 +1,7 @@
 // The part of Attachment that writes blocks into room which the owner lends.
 
 #include <algorithm>
+#include <utility>
 
 #include "host/client/attachment.h"
 #include "host/client/buffered.h"
@@ -83,16 +84,20 @@ Statuses Attachment::Put(Keys keys, Buffers buffers, const Lineage& lineage, Dea
         PutBuffered(*link_, keys, buffers, first, last - first, lineage, statuses, deadline);
     }
   };
-  if (tier) {
-    const auto size_of = [&](size_t i) { return EndOf(buffers[i]); };
-    ForEachWindow(keys.size(), terms.offer_bytes, size_of, [&](size_t first, size_t count) {
-      Offer(*link_, *tier, {keys, buffers, lineage, first, count},
-            std::span(statuses).subspan(first, count), deadline);
-      put_refused(first, first + count);
-    });
-  } else {
-    put_refused(0, keys.size());
-  }
+  size_t done = 0;
+  const auto size_of = [&](size_t i) { return EndOf(buffers[i]); };
+  ForEachWindow(tier ? keys.size() : 0, terms.offer_bytes, size_of,
+                [&](size_t first, size_t count) {
+                  if (done < first) return;
+                  const std::span<Status> own = std::span(statuses).subspan(first, count);
+                  Offer(*link_, *tier, {keys, buffers, lineage, first, count}, own, deadline);
+                  // A chain that has filled the memory goes on to the disk, and does so best in one
+                  // piece.
+                  if (lineage.chain && std::cmp_equal(std::ranges::count(own, kRefused), count))
+                    return;
+                  put_refused(first, done = first + count);
+                });
+  put_refused(done, keys.size());
   NotePuts(statuses);
   return statuses;
 }

@@ -10,6 +10,8 @@
 namespace kvtier {
 namespace {
 
+constexpr uint64_t kMaxCollapsedBytes = 64 * kMiB;
+
 /// Hands out a buffer's bytes in order.
 class Carver {
  public:
@@ -98,6 +100,9 @@ bool Conversation::Handle(const wire::NewBuffer& request) {
   auto buffer = Mapping::Shareable(bytes);
   if (!buffer) return Reply(wire::Refusal{buffer.error()});
   buffer_ = *std::move(buffer);
+  // A drive moves small pages at half the speed. A huge buffer would take too long to prepare.
+  for (uint64_t at = 0; bytes <= kMaxCollapsedBytes && at < bytes && buffer_.Collapse(at);)
+    at += kHugePageBytes;
   const int descriptor = buffer_.descriptor();
   return Reply(wire::Done(), {&descriptor, 1});
 }
