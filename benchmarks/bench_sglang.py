@@ -73,7 +73,8 @@ def race(shape: harness.Shape, arena: contest.Arena, layout: str, rounds: int) -
     entered = {"kvtier": contestant(engine.controller, True, slots)}
     entered["kvtier"].flush = engine.backend._session._connection.store.flush
     for name in ("file", "fast_file"):
-        peer = with_peer(engine, arena, name, {"file_storage_path": arena.path(name)})
+        options = {"file_storage_path": arena.path(name), "read_workers": 8}  # The default is 1.
+        peer = with_peer(engine, arena, name, options)
         entered[name] = contestant(peer, name == "fast_file", slots)
     if config := arena.lifeboat_config():
         peer = with_peer(engine, arena, "dynamic", LIFEBOAT | {"lifeboat_config": config})

@@ -161,3 +161,9 @@ def test_attaching_to_a_running_engine_needs_a_weights_id(start, config, caplog,
     assert engine.cache.attach_storage_backend("dynamic", options)[0]
     assert engine.backup(page_keys(1), torch.arange(16)) == len(vouch)
     assert ("attached to a running engine" in caplog.text) == (not vouch)
+
+
+def test_an_older_release_is_refused(start, caplog, monkeypatch):
+    monkeypatch.setattr("sglang.__version__", "0.5.23")
+    assert start().backup(page_keys(1), torch.arange(16)) == 0
+    assert "use 1.0 or later" in caplog.text

@@ -1,12 +1,16 @@
 """The linker, made by SGLang's factory over real device pools that lie in host memory."""
 
+import contextlib
 import time
 
 import pytest
 import rig
 import torch
 from sglang.srt.mem_cache.base_prefix_cache import InsertParams
+from sglang.srt.mem_cache.cache_init_params import CacheInitParams
 from sglang.srt.mem_cache.hicache_storage import PoolHitPolicy, PoolTransfer
+
+from kvtier.integrations.sglang import KVTierLinker
 
 KEYS = rig.page_keys(4, 64)
 
@@ -136,3 +140,13 @@ def test_other_weights_miss(link, tmp_path):
     assert offload(link()[1], [kv(1, 2)])
     rig.write_checkpoint(tmp_path / "model", b"WEIGHTS")
     assert link()[1].lookup("request", [kv(1, 2)]) == []
+
+
+def test_pipeline_stages_are_refused(link, config, caplog):
+    cache, _ = link()
+    pools = cache.req_to_token_pool, cache.token_to_kv_pool_allocator
+    stage = CacheInitParams(False, *pools, page_size=64, pp_size=2)
+    options = {"components": set(cache.components), "extra_config": {"config": config}}
+    with contextlib.closing(KVTierLinker(None, stage, **options)) as linker:
+        assert not offload(linker, [kv(1)])
+    assert "pipeline stages" in caplog.text

@@ -71,6 +71,11 @@ class Identity:
     def namespace(self) -> dict[str, str]:
         """Returns the namespace, which may mean reading the weights, or raises UnsupportedError."""
         settings = self._settings
+        if sglang.__version__.startswith("0."):
+            raise UnsupportedError(
+                f"the keys of SGLang {sglang.__version__} are not known to keep salts, adapters "
+                "and images apart; use 1.0 or later"
+            )
         if settings["enable_memory_saver"] and not settings["enable_weights_cpu_backup"]:
             raise UnsupportedError(
                 "--enable-memory-saver lets SGLang discard the weights with no sign; "
@@ -153,7 +158,7 @@ def _ordered(value: Any) -> object:
         return sorted(repr(_ordered(item)) for item in value)
     if isinstance(value, list | tuple):
         return [_ordered(item) for item in value]
-    if type(value).__repr__ is object.__repr__:  # That would give an address.
+    if repr(value) == object.__repr__(value):  # That has only an address.
         return [type(value).__qualname__, _ordered(vars(value))]
     return value
 

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -26,7 +26,7 @@ from kvtier.integrations.sglang.session import Session, restorable
 
 _log = logging.getLogger("kvtier")
 _KV = str(PoolName.KV)
-_Info = HiCacheStorageExtraInfo | None
+_Info: TypeAlias = HiCacheStorageExtraInfo | None
 
 
 class KVTierStorage(HiCacheStorage):
