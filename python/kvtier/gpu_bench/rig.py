@@ -64,7 +64,7 @@ class Rig:
         if tier == "hbm":
             entry["devices"] = [self.gpu.device.index]
         if tier == "nvme":
-            entry |= {"path": str(self.folder / "tier"), "min_free_gb": 0}
+            entry |= {"path": str(self.folder / "tier"), "min_free_gb": 0, "page_cache": False}
         return {"storage": {"tiers": [entry], "fallback_local": {"enabled": False}}}
 
     def seconds(self, action: Callable[[], object]) -> float:
