@@ -48,6 +48,7 @@ class BufferList {
       pieces_.push_back({static_cast<std::byte*>(const_cast<void*>(data)), size, offset});
     }
     next_offset_ = offset + size;
+    bytes_ += size;
   }
 
   /// For GPU memory: the call comes after the work that this stream (a `cudaStream_t`) has by then.
@@ -66,6 +67,8 @@ class BufferList {
 
   /// The number of blocks.
   [[nodiscard]] size_t size() const { return starts_.size(); }
+  /// Of all the pieces.
+  [[nodiscard]] uint64_t bytes() const { return bytes_; }
   [[nodiscard]] MemoryKind kind() const { return kind_; }
   [[nodiscard]] uintptr_t stream() const { return stream_; }
 
@@ -73,6 +76,7 @@ class BufferList {
   std::vector<Piece> pieces_;
   std::vector<size_t> starts_;
   uint64_t next_offset_ = 0;
+  uint64_t bytes_ = 0;
   uintptr_t stream_ = 0;
   MemoryKind kind_;
 };

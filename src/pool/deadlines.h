@@ -14,11 +14,7 @@ namespace kvtier {
 constexpr uint64_t CostOf(uint64_t block_bytes) { return block_bytes + 16 * kKiB; }
 
 inline uint64_t CostOf(const BufferList& buffers) {
-  uint64_t bytes = buffers.size() * CostOf(0);
-  for (size_t i = 0; i < buffers.size(); ++i) {
-    for (const Piece& piece : buffers[i]) bytes += piece.size;
-  }
-  return bytes;
+  return buffers.bytes() + buffers.size() * CostOf(0);
 }
 
 /// When calls that start now must end.

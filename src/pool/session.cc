@@ -102,7 +102,9 @@ Statuses Session::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint6
                       Deadline deadline) {
   const auto scope = CurrentScope();
   Statuses statuses(keys.size(), Status::kTimeout);
-  const auto size_of = [&](size_t i) { return BytesOf(buffers[i]); };
+  const auto size_of = [&](size_t i) {
+    return mode == ReadMode::kWhole ? EndOf(buffers[i]) : BytesOf(buffers[i]);
+  };
   ForEachWindow(keys.size(), kWindowBytes, size_of, [&](size_t first, size_t count) {
     if (Now() >= deadline) return;
     std::vector<Wanted> blocks = WantAll(*scope, keys.subspan(first, count));
