@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 
@@ -28,7 +29,7 @@ def open(config: ConfigLike = None, namespace: NamespaceLike = "") -> _native.St
     """
     store = _native.open(read_config(config), encode_namespace(namespace))
     _stores.add(store)
-    _flush_at_worker_exit(os.getpid())
+    _close_at_worker_exit(os.getpid())
     return store
 
 
@@ -39,21 +40,32 @@ def _for_all(action: Callable[[_native.Store], None]) -> None:
             stack.callback(action, store)
 
 
-def _flush_if_open(store: _native.Store) -> None:
-    try:
-        store.stats()
-    except _native.StoreError:
-        return  # It is closed, or is the parent's.
-    store.flush()
+def _working_threads() -> list[threading.Thread]:
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    return [thread for thread in others if thread.is_alive() and not thread.daemon]
+
+
+def _close_after_other_threads() -> None:
+    while others := _working_threads():
+        others[0].join()
+    _for_all(_native.Store.close)
+
+
+def _end_worker() -> None:
+    # In some Python versions, a worker waits for its threads only after its finalizers have run.
+    if _working_threads():
+        threading.Thread(target=_close_after_other_threads, daemon=False).start()
+    else:
+        _for_all(_native.Store.close)
 
 
 @functools.cache
-def _flush_at_worker_exit(_pid: int) -> None:
-    # A worker that multiprocessing forked skips atexit. Its threads may still be using the stores
-    # when its finalizers run, so those only flush.
+def _close_at_worker_exit(_pid: int) -> None:
+    # A worker that multiprocessing forked skips atexit. Flushing is not enough: an owner must close
+    # to tell the other workers that their puts are safe.
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process():
-        multiprocessing.util.Finalize(None, _for_all, (_flush_if_open,), exitpriority=0)
+        multiprocessing.util.Finalize(None, _end_worker, exitpriority=-100)
 
 
 # Python does not promise to destroy objects at exit.

@@ -47,6 +47,8 @@ class Mapping {
   [[nodiscard]] uint64_t size() const { return size_; }
   /// -1 for private memory.
   [[nodiscard]] int descriptor() const { return file_.get(); }
+  /// The memory stays mapped without it.
+  Descriptor TakeDescriptor() { return std::exchange(file_, {}); }
 
  private:
   void Adopt(void* data, uint64_t size_bytes);

@@ -14,20 +14,23 @@ using wire::Folder;
 
 std::vector<Folder> FoldersOf(const Config& config) {
   std::vector<Folder> folders;
-  for (const TierConfig& tier : config.tiers) {
-    if (!tier.enabled) continue;
+  const auto add = [&](const TierConfig& tier) {
+    if (!tier.enabled) return;
     for (const std::filesystem::path& path : tier.paths) {
       struct stat info{};
       if (stat(path.c_str(), &info) != 0) info = {};
       folders.push_back({path.native(), info.st_dev, info.st_ino});
     }
-  }
+  };
+  std::ranges::for_each(config.tiers, add);
+  if (config.fallback_local && std::ranges::none_of(config.tiers, &TierConfig::enabled))
+    add(*config.fallback_local);
   return folders;
 }
 
 /// A drive that is out, or was mounted after the owner looked, can be known only by its name.
 bool Same(const Folder& a, const Folder& b) {
-  return (a.device == b.device && a.inode == b.inode) || a.path == b.path;
+  return (a.inode != 0 && a.device == b.device && a.inode == b.inode) || a.path == b.path;
 }
 
 std::string List(const std::vector<Folder>& folders) {

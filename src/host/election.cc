@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "base/clock.h"
@@ -13,6 +14,7 @@
 #include "base/filesystem.h"
 #include "base/log.h"
 #include "base/unix_socket.h"
+#include "block/identity.h"
 #include "host/directory.h"
 #include "host/open_pool.h"
 
@@ -37,6 +39,17 @@ void AwaitDirectories(const std::vector<std::filesystem::path>& places) {
   }
 }
 
+/// Configs that name different drives may fall back to one directory, and cannot share a pool
+/// there. So each set of drives has a socket of its own in it.
+std::string FallbackSocketName(const Config& config) {
+  uint64_t drives = 0;
+  for (const TierConfig& tier : config.tiers) {
+    if (!tier.enabled) continue;
+    for (const std::filesystem::path& path : tier.paths) drives += Hash64(path.native(), 0);
+  }
+  return drives == 0 ? "socket" : fmt::format("socket-{:016x}", drives);
+}
+
 }  // namespace
 
 std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
@@ -56,8 +69,11 @@ std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
   };
   if (!config.host.IsPureClient()) {
     std::ranges::for_each(config.tiers, add);
-    if (places.empty() && config.fallback_local && !IsMemoryOnly(config))
+    if (places.empty() && config.fallback_local && !IsMemoryOnly(config)) {
       add(*config.fallback_local);
+      for (std::filesystem::path& place : places)
+        place.replace_filename(FallbackSocketName(config));
+    }
   }
   if (config.host.socket.empty()) return places;
   const std::filesystem::path socket = absolute(config.host.socket, error);

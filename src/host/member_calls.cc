@@ -1,12 +1,19 @@
 // How a Member passes each call to whatever serves it now.
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/log.h"
 #include "host/member.h"
 
 namespace kvtier {
+namespace {
+
+/// When a job ends, each of its processes may own the pool for a moment and leave.
+constexpr int kFlushTries = 64;
+
+}  // namespace
 
 template <typename Call, typename Otherwise>
 auto Member::Through(Deadline deadline, Patience patience, Call call, Otherwise otherwise,
@@ -116,20 +123,23 @@ Result<> Member::Clear(Deadline deadline) {
 Result<> Member::Flush() {
   const Deadline deadline = deadlines().Flush();
   const auto in_doubt = [&] { return attachment_ && attachment_->link().ledger()->unflushed(); };
+  bool again = true;
   // Only the owner that took this store's puts can say what became of them, or else its going.
-  const auto await_word = [&] {
+  const auto await_word = [&]() -> Result<> {
     std::unique_lock lock(mutex_);
-    return changed_.wait_until(lock, deadline, [&] {
+    const bool heard = changed_.wait_until(lock, deadline, [&] {
       return !in_doubt() || attachment_->link().state() == Link::State::kUp;
     });
+    again = heard && in_doubt();
+    lock.unlock();
+    return heard ? Result<>() : FailDetached();
   };
-  Result<> flushed = Through(
-      deadline, Patience::kHandover, [](Backend& backend) { return backend.Flush(); },
-      [&]() -> Result<> {
-        if (!await_word()) return FailDetached();
-        const std::shared_ptr<Attachment> attachment = AwaitOwner(Now(), Patience::kHandover);
-        return attachment ? attachment->Flush() : Result<>();
-      });
+  Result<> flushed;
+  while (std::exchange(again, false)) {
+    flushed = Through(
+        deadline, Patience::kHandover, [](Backend& backend) { return backend.Flush(); }, await_word,
+        kFlushTries);
+  }
   // A loss in the new owner is reported now, and one in an old owner by the next flush.
   return flushed ? SettleOldOwners() : flushed;
 }

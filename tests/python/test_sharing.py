@@ -131,6 +131,18 @@ def test_a_flush_that_waits_for_a_frozen_owner_reports_its_death(host, both):
         store.flush()
 
 
+def test_a_flush_outlasts_a_run_of_owners_that_leave_at_once(host, both):
+    engines = open_eight(host, both)
+    source = """
+        while store.stats()["role"] != "owner":
+            store.flush()
+        store.close()
+    """
+    for _ in range(5):
+        at_once(engines, source)
+        at_once(engines, "store = kvtier.open(settings)")
+
+
 def test_an_owner_whose_interpreter_exits_flushes_for_its_clients(host, both):
     owner = host.engine().open(both)
     store = host.open(both)
@@ -273,6 +285,33 @@ def test_a_config_that_the_owner_cannot_honour_is_refused(host):
     assert role(host.open(config(disk_tier(two)))) == "owner"
 
 
+def test_drives_that_are_out_are_told_apart_by_name(host):
+    (host.folder / "file").touch()
+    good, out, other = (str(host.folder / name) for name in ("good", "file/one", "file/two"))
+    host.open(config(disk_tier("") | {"path": [good, out]}))
+    with pytest.raises(kvtier.ConfigError, match="directories are"):
+        kvtier.open(config(disk_tier("") | {"path": [good, other]}))
+
+
+def test_a_fallback_is_shared_with_whoever_names_only_its_directory(host):
+    fallback = disk_tier(host.folder / "cache") | {"name": "spare", "type": "filesystem"}
+    assert all(put(host.open(config(memory_tier(), fallback)), chain("a")))
+    store = host.open(config(memory_tier() | {"enabled": False}, fallback_local=fallback))
+    assert hits(store, chain("a")) == 8
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["fallen-first", "fallen-second"])
+def test_falling_back_to_anothers_directory_keeps_neither_from_opening(host, order):
+    (host.folder / "file").touch()
+    fallback = disk_tier(host.folder / "cache") | {"name": "spare", "type": "filesystem"}
+    fallen = config(memory_tier(), disk_tier(host.folder / "file/out"), fallback_local=fallback)
+    for settings in [fallen, config(memory_tier(), fallback)][::order]:
+        store = host.open(settings)
+        assert role(store) == "owner"
+        assert all(put(store, chain("a")))
+        assert host.engine().open(settings)("hits(store, chain('a'))") == 8
+
+
 def test_engines_that_list_the_drives_in_any_order_share_them(host):
     paths = [str(host.folder / name) for name in "abcd"]
     engines = [host.engine() for _ in paths]
@@ -321,3 +360,19 @@ def test_a_client_that_is_short_of_descriptors_misses_at_worst_and_recovers(host
         client("resource.setrlimit(files, usual)")
         eventually(lambda: client("hits(store, chain('a'))") == 8)
         client("store.close()")
+
+
+def test_clients_leave_an_owner_descriptors_of_its_own(host):
+    settings = host.way("attached-strict")[0]
+    owner = host.engine().open(settings)
+    owner("import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (80, 80))")
+    stores = []
+    while not stores or role(stores[-1]) == "attached":
+        stores.append(host.open(settings))
+        put(stores[-1], chain(len(stores), 1))
+    assert len(descriptors(owner.pid)) <= 64
+    assert "ulimit -n" in host.open(settings).stats()["notice"]
+    assert hits(stores[0], chain(1, 1)) == 1
+    for store in stores[:-1]:
+        store.close()
+    eventually(lambda: hits(stores[-1], chain(1, 1)) == 1)

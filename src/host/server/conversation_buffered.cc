@@ -103,7 +103,8 @@ bool Conversation::Handle(const wire::NewBuffer& request) {
   // A drive moves small pages at half the speed. A huge buffer would take too long to prepare.
   for (uint64_t at = 0; bytes <= kMaxCollapsedBytes && at < bytes && buffer_.Collapse(at);)
     at += kHugePageBytes;
-  const int descriptor = buffer_.descriptor();
+  const Descriptor file = buffer_.TakeDescriptor();
+  const int descriptor = file.get();
   return Reply(wire::Done(), {&descriptor, 1});
 }
 

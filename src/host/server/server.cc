@@ -1,6 +1,7 @@
 #include "host/server/server.h"
 
 #include <poll.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <utility>
@@ -11,6 +12,17 @@
 #include "base/unix_socket.h"
 
 namespace kvtier {
+namespace {
+
+/// The owner may be an engine, which needs descriptors of its own, and tenants must leave some for
+/// its user's stores. The kernel gives out the lowest number that is free.
+bool CanSpare(const Descriptor& socket, bool foreign) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+         std::cmp_less(socket.get(), limit.rlim_cur / 4 * (foreign ? 2 : 3));
+}
+
+}  // namespace
 
 Server::Server(Reception& reception, std::vector<Door> doors)
     : reception_(reception),
@@ -55,6 +67,15 @@ void Server::AcceptAll() {
 }
 
 void Server::Start(Descriptor socket, bool foreign) {
+  if (!CanSpare(socket, foreign)) {
+    const wire::Refusal refusal{
+        Fail(ErrorCode::kUnavailable,
+             "the pool's owner is short of descriptors; raise its `ulimit -n`")
+            .value()};
+    Warn("refusing a connection: {}", refusal.error.message);
+    wire::Channel(std::move(socket), false).Send(refusal, Now());
+    return;
+  }
   Allowance::Share greeting = greetings_.Take(foreign ? 1 : 0);
   if (!greeting) return;
   std::list<Caller> finished;  // Joined after the lock is given up.
