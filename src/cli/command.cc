@@ -159,7 +159,8 @@ void AddEngineConfig(CLI::App& parent, EngineOptions& options) {
       ->type_name("N")
       ->needs(tier);
 
-  add_engine("sglang", Engine::kSglang, "Flags for `sglang serve`.");
+  add_engine("sglang", Engine::kSglang, "Flags for `sglang serve`.")
+      .add_flag("--linker", options.linker, "Be the direct linker, and not a HiCache backend");
 
   CLI::App& lmcache = add_engine("lmcache", Engine::kLmcache, "Flags for `lmcache server`.");
   lmcache.add_option("--model", options.models, "A model, as its engine names it; may be repeated")

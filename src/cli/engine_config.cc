@@ -59,7 +59,15 @@ Result<std::string> VllmFlags(const EngineOptions& options, const Json& own) {
   return EndingIn("--kv-transfer-config", transfer);
 }
 
-Result<std::string> SglangFlags(const Json& own) {
+Result<std::string> SglangFlags(const EngineOptions& options, const Json& own) {
+  if (options.linker) {
+    return EndingIn(
+        "--page-size 64 --enable-unified-cache-external-linker "
+        "--unified-cache-external-linker-backend dynamic --unified-cache-external-linker-config",
+        {{"linker", "KVTierLinker"},
+         {"linker_module_path", "kvtier.integrations.sglang"},
+         {"linker_extra_config", own}});
+  }
   Json backend = {{"backend_name", "kvtier"},
                   {"module_path", "kvtier.integrations.sglang"},
                   {"class_name", "KVTierStorage"},
@@ -96,7 +104,8 @@ Result<std::string> EngineFlags(const EngineOptions& options) {
   const Result<Json> own = AdapterOptions(options);
   KVTIER_TRY(own);
   if (options.engine == Engine::kVllm) return VllmFlags(options, *own);
-  return options.engine == Engine::kSglang ? SglangFlags(*own) : LmcacheFlags(options, *own);
+  return options.engine == Engine::kSglang ? SglangFlags(options, *own)
+                                           : LmcacheFlags(options, *own);
 }
 
 }  // namespace kvtier

@@ -18,6 +18,8 @@ struct EngineOptions {
   bool tier = false;                       ///< vLLM: the secondary tier, and not the connector.
   uint64_t cpu_bytes = uint64_t{4} << 30;  ///< vLLM's own tier above that.
 
+  bool linker = false;  ///< SGLang: the direct linker, and not the HiCache backend.
+
   std::vector<std::string> models;           ///< LMCache's.
   std::vector<std::string> engine_settings;  ///< One for each model.
 };

@@ -19,6 +19,7 @@ LMCACHE = ["lmcache", "--model", "m", "--engine-settings", "vllm"]
         (["vllm"], lambda flag: flag["kv_connector_extra_config"]),
         (["vllm", "--tier"], lambda flag: flag["kv_connector_extra_config"]["secondary_tiers"][0]),
         (["sglang"], lambda flag: flag),
+        (["sglang", "--linker"], lambda flag: flag["linker_extra_config"]),
         (LMCACHE, lambda flag: flag["adapter_params"]),
     ],
 )
@@ -72,13 +73,15 @@ def test_misuse_prints_no_flags_and_names_the_cause(tmp_path, arguments, complai
     ("page", "engine"),
     [
         ("sglang.md", "sglang"),
+        ("sglang.md", "sglang --linker"),
+        ("vllm.md", "vllm"),
         ("vllm-tier.md", "vllm --tier"),
         ("lmcache.md", "lmcache --model Qwen/Qwen3-8B --engine-settings 'vllm 0.36.0 -tp 2'"),
     ],
 )
 def test_the_docs_show_the_flags_that_are_printed(page, engine):
     text = (Path(__file__).parents[2] / "docs" / page).read_text()
-    block = re.search(r"```sh\n(--.*?)```", text, re.DOTALL)[1]
-    *words, value = shlex.split(block.replace("\\\n", ""))
-    *printed_words, printed_value = printed_flags(*shlex.split(engine))
-    assert (words, json.loads(value)) == (printed_words, json.loads(printed_value))
+    blocks = re.findall(r"```sh\n(--.*?)```", text, re.DOTALL)
+    shown = [shlex.split(block.replace("\\\n", "")) for block in blocks]
+    *words, value = printed_flags(*shlex.split(engine))
+    assert (words, json.loads(value)) in [(each[:-1], json.loads(each[-1])) for each in shown]
