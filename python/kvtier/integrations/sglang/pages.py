@@ -65,7 +65,7 @@ class CopiedPages(Blocks):
     def get(self, store: kvtier.Store, keys: Sequence[str], indices: torch.Tensor) -> list[bool]:
         found = [False] * len(keys)
         page = self._pool.get_dummy_flat_data_page()
-        for index, start in enumerate(_starts(self._pool, indices, len(keys)).tolist()):
+        for index, start in enumerate(self._first_slots(indices, len(keys))):
             (found[index],) = self.read(store, keys[index : index + 1], [as_bytes(page)])
             if found[index]:
                 self._pool.set_from_flat_data_page(start, page)
@@ -80,11 +80,15 @@ class CopiedPages(Blocks):
         chain: bool,
     ) -> list[bool]:
         stored = []
-        for key, start in zip(keys, _starts(self._pool, indices, len(keys)).tolist(), strict=True):
+        for key, start in zip(keys, self._first_slots(indices, len(keys)), strict=True):
             page = as_bytes(self._pool.get_data_page(start))
             stored += self.write(store, [key], [page], parent, chain)
             parent = key
         return stored
+
+    def _first_slots(self, indices: torch.Tensor, count: int) -> list[int]:
+        starts = _page_starts(self._pool)
+        return [starts[page] for page in _page_numbers(starts, indices, count)]
 
 
 class DirectPages(Blocks):
@@ -96,8 +100,8 @@ class DirectPages(Blocks):
 
     def __init__(self, pool: Any, *facts: object) -> None:
         self._pool = pool
-        self._span = l3_page_span(pool)
-        last = pool.size // self._span - 1
+        self._starts = _page_starts(pool)
+        last = len(self._starts) - 1
         self._bases, self._sizes = self._ask(0)
         self._strides = self._ask(min(1, last))[0] - self._bases
         addresses, sizes = self._ask(last)
@@ -120,11 +124,12 @@ class DirectPages(Blocks):
         return self.write(store, keys, self.addresses(indices, len(keys)), parent, chain)
 
     def addresses(self, indices: torch.Tensor, count: int) -> kvtier.Addresses:
-        pages = _starts(self._pool, indices, count) // self._span
-        return kvtier.Addresses(pages[:, None] * self._strides + self._bases, self._sizes)
+        table = np.multiply.outer(_page_numbers(self._starts, indices, count), self._strides)
+        table += self._bases
+        return kvtier.Addresses(table, self._sizes)
 
     def _ask(self, page: int) -> tuple[np.ndarray, np.ndarray]:
-        indices = torch.arange(page * self._span, (page + 1) * self._span)
+        indices = self._starts[page] + torch.arange(self._starts.step)
         addresses, sizes = map(np.hstack, self._pool.get_page_buffer_meta(indices))
         return addresses[sizes > 0], sizes[sizes > 0]
 
@@ -159,16 +164,17 @@ def _flat_page_bytes(pool: Any) -> int:
         return 0
 
 
-def _starts(pool: Any, indices: torch.Tensor, count: int) -> np.ndarray:
-    """Returns each page's first slot, checked, since a wrong one would become a wild pointer."""
+def _page_starts(pool: Any) -> range:
     span = l3_page_span(pool)
-    slots: np.ndarray = indices.numpy(force=True)
-    if len(slots) != count * span:
-        raise ValueError(f"{len(slots)} slots are not {count} pages of {span}")
-    starts = slots[::span].astype(np.int64)
-    if count and (starts.view(np.uint64).max() > pool.size - span or (starts % span).any()):
-        raise ValueError(f"some slots do not start a page of the pool's {pool.size}")
-    return starts
+    return range(0, pool.size - span + 1, span)
+
+
+def _page_numbers(starts: range, indices: torch.Tensor, count: int) -> list[int]:
+    """Raises ValueError for slots that are not pages of the pool, and would be wild pointers."""
+    slots = indices.numpy(force=True)
+    if len(slots) != count * starts.step:
+        raise ValueError(f"{len(slots)} slots are not {count} pages of {starts.step}")
+    return list(map(starts.index, slots[:: starts.step].tolist()))
 
 
 def _succeeded(statuses: list[kvtier.Status]) -> list[bool]:

@@ -39,7 +39,8 @@ class WeightWatch:
         for module in modules:
             if hasattr(module, "load_weights"):
                 module.load_weights = _telling(module.load_weights, self._loaded)
-        self._versioned = [weight for weight in weights if not weight.is_inference()]
+        # A detached tensor shares the version, and reads it faster than vLLM's own classes do.
+        self._versioned = [weight.detach() for weight in weights if not weight.is_inference()]
         self._samples: dict[torch.device, list[torch.Tensor]] = {}
         for weight in weights:
             if type(data := weight.data) is torch.Tensor and data.is_contiguous():
