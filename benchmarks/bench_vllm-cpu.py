@@ -3,6 +3,7 @@
 docs/vllm.md has the method.
 """
 
+import gc
 import itertools
 import os
 import statistics
@@ -28,6 +29,11 @@ from kvtier.integrations.vllm.pages import Pages
 
 BLOCK_TOKENS = 16
 PROMPT_TOKENS = 2049
+POLL_S = 0.001  # As an idle vLLM.
+SCHEDULER_CALLS = (
+    "get_num_new_matched_tokens update_state_after_alloc build_connector_meta"
+    " update_connector_output request_finished_all_groups"
+)
 
 
 class Contest(Rig):
@@ -53,6 +59,34 @@ class Contest(Rig):
         self.cells = [tensor.view(torch.int64) for tensor in tensors.values()]
         self.pages = Pages(tensors, dict.fromkeys(tensors, getattr(spec, "spec", spec)))
         self.table = []
+        self.spent = 0.0  # In the connector's calls, and waiting for what they began.
+        connector, worker = self.connector, self.ranks[0].connector
+        connector.get_num_new_matched_tokens = until(
+            connector.get_num_new_matched_tokens, lambda answer: answer[0] is not None
+        )
+        worker.get_transfer_results = until(worker.get_transfer_results, self.no_job_is_left)
+        for name in SCHEDULER_CALLS.split():
+            setattr(connector, name, self.counted(getattr(connector, name)))
+        self.ranks[0].exchange = self.counted(self.ranks[0].exchange)
+
+    def counted(self, call):
+        def run(*arguments):
+            start = time.perf_counter()
+            result = call(*arguments)
+            self.spent += time.perf_counter() - start
+            return result
+
+        return run
+
+    def no_job_is_left(self, _):
+        worker = self.ranks[0].connector
+        step = worker._get_connector_metadata()
+        return len(worker._mover._unreported) == len(step.loads + step.saves)
+
+    def connector_seconds(self):
+        self.spent = 0.0
+        self.run()
+        return self.spent
 
     def forward(self, step, request):
         self.table = self.table_of(request)
@@ -71,10 +105,10 @@ class Contest(Rig):
         for cells, wanted in self.contents():
             cells[self.table] = wanted
 
-    def timed_get(self, get):
+    def checked(self, get):
         for cells in self.cells:
             cells.zero_()
-        seconds = timed(get)
+        seconds = get()
         assert all(torch.equal(cells[self.table], wanted) for cells, wanted in self.contents())
         return seconds
 
@@ -84,12 +118,12 @@ class Contest(Rig):
         request = self.add(self.prompt, max_tokens=2)
         self.run(until=lambda: request.num_output_tokens)
         self.fill()
-        return timed(self.run)
+        return self.connector_seconds()
 
     def connector_get(self):
         assert self.scheduler.reset_prefix_cache()
         self.add(self.prompt)
-        return self.timed_get(self.run)
+        return self.checked(self.connector_seconds)
 
     def bare_put(self):
         self.bare.clear()
@@ -99,10 +133,22 @@ class Contest(Rig):
 
     def bare_get(self):
         addresses = self.pages.addresses(self.table)
-        found = self.bare.lookup
-        return self.timed_get(
-            lambda: require(self.bare.get(self.keys[: found(self.keys)], addresses))
-        )
+
+        def get():
+            require(self.bare.get(self.keys[: self.bare.lookup(self.keys)], addresses))
+
+        return self.checked(lambda: timed(get))
+
+
+def until(call, done):
+    """Makes a call that vLLM would repeat with each step repeat itself."""
+
+    def repeat(*arguments):
+        while not done(result := call(*arguments)):
+            time.sleep(POLL_S)
+        return result
+
+    return repeat
 
 
 def require(statuses):
@@ -172,6 +218,7 @@ def main():
         for shape in harness.SHAPES:
             with tempfile.TemporaryDirectory(dir=arguments.path) as folder:
                 race_bare_api(shape, Path(folder), arguments)
+            gc.collect()  # Or the next connector would watch this one's model too.
         with tempfile.TemporaryDirectory(dir=arguments.path) as folder:
             first_token(Path(folder), arguments.rounds)
     finally:

@@ -57,6 +57,21 @@ def contestant(tier, lock, chunks: int) -> contest.Contestant:
     return contest.Contestant(lambda keys: move(keys, False), lambda keys: move(keys, True))
 
 
+def polled_api(arena: contest.Arena, rows: np.ndarray) -> contest.Contestant:
+    """The bare API as a scheduler could use it, which is without blocking."""
+    store, slots = contest.open_bare(arena, "polled API", rows)
+
+    def finish(_ticket):
+        while not store.poll():
+            time.sleep(STEP_S)
+
+    def read(keys):
+        finish(store.submit_contains(keys))
+        finish(store.submit_get(keys, slots))
+
+    return contest.Contestant(lambda keys: finish(store.submit_put(keys, slots)), read, store.flush)
+
+
 def lifeboat(spec, parent: ParentContext, config):
     """It was written for vLLM 0.32, so two calls are translated."""
     from lifeboat_cache.integrations.vllm_tier import LifeboatTier
@@ -110,7 +125,9 @@ def main() -> None:
         tiers = {"kvtier": engine.tier, **peers}
         entered = {name: contestant(tier, parent.lock, len(view)) for name, tier in tiers.items()}
         entered["kvtier"].flush = engine.tier._connection.store.flush
-        contest.run(shape.name, arena, options.rounds, np.asarray(view.obj).view(np.uint8), entered)
+        rows = np.asarray(view.obj).view(np.uint8)
+        entered["polled API"] = polled_api(arena, rows)
+        contest.run(shape.name, arena, options.rounds, rows, entered)
 
 
 if __name__ == "__main__":

@@ -135,11 +135,14 @@ def _sync(folder: Path, synced: set[Path]) -> None:
         list(threads.map(sync, new))
 
 
+def open_bare(arena: Arena, name: str, rows: np.ndarray) -> tuple[kvtier.Store, kvtier.Addresses]:
+    store = arena.cleanup.enter_context(kvtier.open(arena.kvtier_config(name)))
+    addresses = rows.ctypes.data + np.arange(len(rows)) * rows.strides[0]
+    return store, kvtier.Addresses(addresses, rows.shape[1])
+
+
 def _bare(arena: Arena, rows: np.ndarray) -> Contestant:
-    store = arena.cleanup.enter_context(kvtier.open(arena.kvtier_config("bare API")))
-    slots = kvtier.Addresses(
-        rows.ctypes.data + np.arange(len(rows)) * rows.strides[0], len(rows[0])
-    )
+    store, slots = open_bare(arena, "bare API", rows)
     return Contestant(
         lambda keys: store.put(keys, slots),
         lambda keys: all(store.contains(keys)) and store.get(keys, slots),
