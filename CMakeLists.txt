@@ -37,7 +37,7 @@ include(cmake/dependencies.cmake)
 file(GLOB library_sources CONFIGURE_DEPENDS
      src/api/*.cc src/base/*.cc src/block/*.cc src/config/*.cc src/device/*.cc src/gpu/*.cc
      src/host/*.cc src/host/*/*.cc
-     src/policy/*.cc src/pool/*.cc src/tier/*.cc)
+     src/object/*.cc src/object/*/*.cc src/policy/*.cc src/pool/*.cc src/tier/*.cc src/tier/*/*.cc)
 add_library(kvtier_objects OBJECT ${library_sources})
 target_include_directories(kvtier_objects PUBLIC include src)
 target_compile_definitions(kvtier_objects PRIVATE KVTIER_VERSION="${PROJECT_VERSION}")

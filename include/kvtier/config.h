@@ -18,15 +18,22 @@ namespace kvtier {
 
 inline constexpr uint64_t kGiB = uint64_t{1} << 30;
 
-enum class TierType : uint8_t { kMemory, kFilesystem, kNvme, kHbm };
+enum class TierType : uint8_t { kMemory, kFilesystem, kNvme, kHbm, kNfs, kOntap, kS3 };
 
-/// The name that a config file uses: "memory", "filesystem", "nvme" or "hbm".
+/// The name that a config file uses, such as "memory" or "s3".
 KVTIER_API std::string_view TierTypeName(TierType type);
 
-/// Whether a tier of this type keeps its blocks on drives.
+/// Whether a tier of this type keeps its blocks on this host's drives.
 constexpr bool IsDisk(TierType type) {
   return type == TierType::kFilesystem || type == TierType::kNvme;
 }
+
+/// Whether other hosts may use a tier of this type at the same time.
+constexpr bool IsShared(TierType type) {
+  return type == TierType::kNfs || type == TierType::kOntap || type == TierType::kS3;
+}
+
+constexpr bool IsPersistent(TierType type) { return IsDisk(type) || IsShared(type); }
 
 enum class Durability : uint8_t {
   kRelaxed,  ///< A put is acknowledged once it can be read. Flush() makes it durable.
@@ -36,6 +43,83 @@ enum class Durability : uint8_t {
 enum class IoEngine : uint8_t {
   kAuto,  ///< io_uring, or threads where the kernel denies it.
   kThreads,
+};
+
+/// When a tier's blocks go down to a later one.
+enum class OffloadTrigger : uint8_t {
+  /// At once from memory, and to shared tiers. From one drive to the next, on eviction.
+  kAuto,
+  kWriteThrough,  ///< A copy, as soon as the block arrives.
+  kOnEvict,       ///< A move, when its room is needed.
+  kWatermark,     ///< A move, in the background, from the high watermark down to the low one.
+  kNever,
+};
+
+/// When a tier's blocks go up.
+enum class PromoteTrigger : uint8_t {
+  kAuto,  ///< As `Config::promote_on_read` says.
+  kNever,
+  kOnRead,
+  kOnHits,
+};
+
+enum class PromoteMode : uint8_t { kCopy, kMove };
+
+/// How blocks enter and leave one tier.
+struct PlacementConfig {
+  OffloadTrigger offload_trigger = OffloadTrigger::kAuto;
+  /// Names of later tiers or groups. The first that takes a block gets it. Empty means all of them.
+  std::vector<std::string> offload_to{};
+  PromoteTrigger promote_trigger = PromoteTrigger::kAuto;
+  uint32_t promote_hits = 2;  ///< For kOnHits; 2 to 255.
+  PromoteMode promote_mode = PromoteMode::kCopy;
+  /// Neighbouring tiers with the same group are one level, and divide its new chains by weight.
+  std::string group{};
+  uint32_t weight = 1;
+
+  bool operator==(const PlacementConfig&) const = default;
+};
+
+enum class NfsProtocol : uint8_t { kAny, kPnfs, kPnfsRdma };
+
+/// ONTAP's management API.
+struct OntapRestConfig {
+  std::string host{};  ///< HOST or HOST:PORT, reached over HTTPS.
+  std::string svm{};
+  bool verify_tls = true;
+  std::filesystem::path ca_file{};  ///< Empty means the system's certificates.
+  /// The name of the variable that holds "user:password".
+  std::string credentials_env{};
+  /// Its value, when the config was read. FormatConfig() and ListSettings() leave it out.
+  std::string credentials{};
+
+  bool operator==(const OntapRestConfig&) const = default;
+};
+
+struct OntapConfig {
+  NfsProtocol protocol = NfsProtocol::kAny;
+  bool strict_protocol = false;
+  std::optional<OntapRestConfig> rest{};
+  std::string qos_policy{};
+  bool prefer_nearest_flexcache = false;
+
+  bool operator==(const OntapConfig&) const = default;
+};
+
+struct S3Config {
+  std::string bucket{};
+  std::string prefix{};
+  /// If these are empty, the AWS variables and profile decide.
+  std::string region{};
+  std::string endpoint_url{};
+  uint32_t multipart_parallelism = 8;
+  bool byte_range_reads = true;
+  std::string server_side_encryption{};  ///< Empty, "AES256", "aws:kms" or "aws:kms:dsse".
+  std::string sse_kms_key_id{};
+  /// The interpreter that has kvtier's `s3` extra, and so resolves the AWS credentials.
+  std::filesystem::path python = "python3";
+
+  bool operator==(const S3Config&) const = default;
 };
 
 struct TierConfig {
@@ -48,23 +132,38 @@ struct TierConfig {
   /// Passing the high share of the capacity evicts down to the low share.
   double high_watermark = 1.0;
   double low_watermark = 1.0;
+  PlacementConfig placement{};
 
   // Memory tiers.
   bool huge_pages = true;
   bool prefault = false;           ///< Fault in the whole pool in the background, not as it fills.
   std::optional<int> numa_node{};  ///< Unset spreads the pool over all nodes.
+  /// The type that the config named, if this release lacks it and memory stands in: "nixl" or
+  /// "doca_memos".
+  std::string stands_in_for{};
 
   // GPU memory tiers, which need a capacity too.
   std::vector<int> devices{0};  ///< CUDA ordinals. The capacity is spread evenly over them.
 
+  // Disk tiers, and those on NFS.
+  /// One directory for each drive; at most 64. A tier on NFS has one.
+  std::vector<std::filesystem::path> paths{};
+  uint64_t min_free_bytes = 10 * kGiB;  ///< In a config file the default for NFS is 0.
+
   // Disk tiers.
-  std::vector<std::filesystem::path> paths{};  ///< One directory for each drive; at most 64.
-  uint64_t min_free_bytes = 10 * kGiB;
   bool direct_io = true;
   /// With no memory tier above, send writes and repeated reads through the page cache.
   bool page_cache = true;
   IoEngine io_engine = IoEngine::kAuto;
   uint32_t queue_depth = 32;  ///< Transfers that one call keeps in flight on each drive; 1 to 256.
+
+  // Shared tiers, and disk tiers whose path turns out to be on a network filesystem.
+  std::optional<uint32_t> parallelism{};  ///< Reads in flight, and as many writes; 1 to 1,024.
+  bool compression = true;
+  std::optional<double> max_age_s{};  ///< Blocks that were written longer ago are deleted.
+  std::filesystem::path mount{};      ///< If set, it must be a mount point that holds the path.
+  OntapConfig ontap{};
+  S3Config s3{};
 
   bool operator==(const TierConfig&) const = default;
 };
@@ -79,7 +178,8 @@ struct Timeouts {
   bool operator==(const Timeouts&) const = default;
 };
 
-/// A drive is skipped for `open_s` once more than `error_rate` of its recent transfers failed.
+/// A drive or a shared tier is skipped for `open_s` once more than `error_rate` of its recent
+/// transfers failed.
 struct BreakerConfig {
   double error_rate = 0.2;
   double open_s = 30.0;
@@ -135,9 +235,11 @@ struct HostConfig {
 
 struct Config {
   std::vector<TierConfig> tiers{};  ///< Nearest first; at most 64.
-  /// The disk tier that takes over when no enabled disk tier can be opened, or when no tier is
-  /// enabled at all. A config whose enabled tiers are all memory or hbm never uses it.
+  /// The disk tier that takes over when no enabled persistent tier can be opened, or when no tier
+  /// is enabled at all. A config whose enabled tiers are all memory or hbm never uses it.
   std::optional<TierConfig> fallback_local{};
+  /// The tier or group that puts try first. Empty means the first.
+  std::string entry_tier{};
   Durability durability = Durability::kRelaxed;
   bool promote_on_read = true;
   /// The most bytes that wait in memory for the disk; never more than half the memory tier.
@@ -149,7 +251,9 @@ struct Config {
   Timeouts timeouts{};
   BreakerConfig circuit_breaker{};
   /// Whether a miss looks for what other hosts wrote. A local directory is shared regardless.
-  bool shared_lookup = false;
+  bool shared_lookup = true;
+  /// How often shared tiers are asked what other hosts have removed.
+  double shared_poll_s = 1.0;
   /// A block that a lookup found this recently is not evicted. 0 is off.
   double shared_evict_grace_s = 0;
   HostConfig host{};
@@ -160,6 +264,7 @@ struct Config {
 /// What a config gets for the keys that it leaves out, where the embedding program knows better.
 struct ConfigDefaults {
   std::filesystem::path executable = HostConfig{}.executable;
+  std::filesystem::path python = S3Config{}.python;
 };
 
 /// Reads the file that KVTIER_CONFIG names or, without it, gives the default: memory (4 GiB, less

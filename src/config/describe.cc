@@ -62,9 +62,10 @@ void AddPathIfSet(std::string_view key, const fs::path& path, std::vector<Settin
 }
 
 std::vector<Setting> TierKeys(const TierConfig& tier) {
-  const auto& [name, type, enabled, capacity_bytes, high_watermark, low_watermark, huge_pages,
-               prefault, numa_node, devices, paths, min_free_bytes, direct_io, page_cache,
-               io_engine, queue_depth] = tier;
+  const auto& [name, type, enabled, capacity_bytes, high_watermark, low_watermark, placement,
+               huge_pages, prefault, numa_node, stands_in_for, devices, paths, min_free_bytes,
+               direct_io, page_cache, io_engine, queue_depth, parallelism, compression, max_age_s,
+               mount, ontap, s3] = tier;
   std::vector<Setting> keys = {
       Unshared(Text("name", name)),
       Word("type", TierTypeName(type)),
@@ -152,9 +153,9 @@ Setting DescribeHost(const HostConfig& host, const std::vector<const TierConfig*
 }  // namespace
 
 Setting Describe(const Config& config) {
-  const auto& [tiers, fallback_local, durability, promote_on_read, write_behind_bytes, copy_threads,
-               recovery_wait_s, timeouts, circuit_breaker, shared_lookup, shared_evict_grace_s,
-               host] = config;
+  const auto& [tiers, fallback_local, entry_tier, durability, promote_on_read, write_behind_bytes,
+               copy_threads, recovery_wait_s, timeouts, circuit_breaker, shared_lookup,
+               shared_poll_s, shared_evict_grace_s, host] = config;
   const Setting storage = Group(
       "storage", Kind::kSection,
       {DescribeTiers(tiers), SharedIf(UsesDisk(config), DescribeFallback(fallback_local)),

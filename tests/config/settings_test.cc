@@ -194,7 +194,7 @@ host:
       {"storage.write_behind_gb", "2"},
       {"storage.backpressure.circuit_breaker.error_rate", "0.2"},
       {"storage.backpressure.circuit_breaker.open_s", "30"},
-      {"storage.shared_lookup", "false"},
+      {"storage.shared_lookup", "true"},
       {"storage.shared_evict_grace_s", "0"},
       {"host.tenants", "a"},
       {"host.tenants[a].quota_gb[gpu]", "0.03"},

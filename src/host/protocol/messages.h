@@ -33,7 +33,7 @@ constexpr Status Last(Status, Tag) { return Status::kIoError; }
 constexpr ErrorCode Last(ErrorCode, Tag) { return ErrorCode::kTimeout; }
 constexpr Probe Last(Probe, Tag) { return Probe::kUseAll; }
 constexpr ReadMode Last(ReadMode, Tag) { return ReadMode::kRanges; }
-constexpr TierType Last(TierType, Tag) { return TierType::kHbm; }
+constexpr TierType Last(TierType, Tag) { return TierType::kS3; }
 constexpr IoEngine Last(IoEngine, Tag) { return IoEngine::kThreads; }
 
 KVTIER_FIELDS(Error, m.code, m.message)
