@@ -32,6 +32,7 @@ if(CMAKE_CXX_COMPILER_LAUNCHER MATCHES "ccache$")
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/unity.cmake)
 
 # The command, the Python modules and the tests link the library statically, internals included.
 file(GLOB library_sources CONFIGURE_DEPENDS
@@ -39,6 +40,7 @@ file(GLOB library_sources CONFIGURE_DEPENDS
      src/host/*.cc src/host/*/*.cc
      src/object/*.cc src/object/*/*.cc src/policy/*.cc src/pool/*.cc src/tier/*.cc src/tier/*/*.cc)
 add_library(kvtier_objects OBJECT ${library_sources})
+kvtier_unify_folders(kvtier_objects)
 target_include_directories(kvtier_objects PUBLIC include src)
 target_compile_definitions(kvtier_objects PRIVATE KVTIER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtier_objects

@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr uint64_t kUnlimited = std::numeric_limits<uint64_t>::max();
+constexpr uint64_t kNoLimit = std::numeric_limits<uint64_t>::max();
 
 std::vector<std::string> Lines(const fs::path& file) {
   std::ifstream stream(file);
@@ -39,7 +39,7 @@ uint64_t ReadLimit(const fs::path& file, std::string_view label = "", uint64_t s
     const auto parsed = std::from_chars(line.data() + start, line.data() + line.size(), value);
     if (parsed.ec == std::errc()) return value * scale;
   }
-  return kUnlimited;
+  return kNoLimit;
 }
 
 bool ListsMemory(const std::string& comma_separated) {

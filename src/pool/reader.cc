@@ -4,7 +4,6 @@
 #include <utility>
 
 namespace kvtier {
-namespace {
 
 /// A block whose device read another caller is making, or has just made.
 struct Follower {
@@ -12,6 +11,8 @@ struct Follower {
   BlockInfo block;
   std::shared_ptr<Flights::Flight> flight;
 };
+
+namespace {
 
 /// Runs a function when it goes out of scope.
 template <typename Function>

@@ -2,7 +2,7 @@
 
 #include "support/owner_rig.h"
 
-namespace kvtier {
+namespace kvtier::lending_test {
 namespace {
 
 using testing::Each;
@@ -356,4 +356,4 @@ TEST_F(Lending, AnOwnerThatStopsLeavesLentMemoryAsItWasAndSaysHowItsFlushWent) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::lending_test

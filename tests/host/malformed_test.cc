@@ -4,7 +4,7 @@
 
 #include "support/owner_rig.h"
 
-namespace kvtier {
+namespace kvtier::malformed_test {
 namespace {
 
 constexpr size_t kBlock = 64 * kKiB;
@@ -216,4 +216,4 @@ TEST_F(Malformed, APlaceFromTheOwnerMustLieWithinTheTier) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::malformed_test

@@ -1,7 +1,7 @@
 #include "host/directory.h"
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::open_pool_test {
 namespace {
 
 using std::filesystem::perms;
@@ -229,4 +229,4 @@ TEST_F(Opening, ARemovalThatNoDriveCanRecordIsReported) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::open_pool_test

@@ -4,7 +4,7 @@
 
 #include "support/owner_rig.h"
 
-namespace kvtier {
+namespace kvtier::stranger_test {
 namespace {
 
 using testing::HasSubstr;
@@ -205,4 +205,4 @@ TEST_F(Stranger, WhoReadsNoRepliesCannotKeepTheOwnerFromStopping) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::stranger_test

@@ -2,7 +2,7 @@
 
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::reader_test {
 namespace {
 
 constexpr size_t kBlock = 16 * kKiB;
@@ -146,4 +146,4 @@ TEST_F(Reading, AFrozenReadersBlockIsNotReusedWhileTheTierChurns) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::reader_test

@@ -1,6 +1,6 @@
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::write_behind_test {
 namespace {
 
 constexpr size_t kBlock = 64 * kKiB;
@@ -215,4 +215,4 @@ TEST_F(WritingBehind, StrictPutsReportAFailedWriteOrSync) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::write_behind_test

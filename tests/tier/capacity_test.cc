@@ -4,7 +4,7 @@
 
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::capacity_test {
 namespace {
 
 constexpr size_t kBlock = 33000;  // Not a multiple of any unit, so padding must not count.
@@ -170,4 +170,4 @@ TEST_P(Capacity, FreesEverythingWhenCleared) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::capacity_test

@@ -7,7 +7,7 @@
 #include "base/filesystem.h"
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::crash_test {
 namespace {
 
 constexpr size_t kBlock = 9000;
@@ -148,4 +148,4 @@ TEST_P(Crash, KeepsWhatWasFlushedAndRevivesNothingRemoved) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::crash_test

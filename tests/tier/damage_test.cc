@@ -5,7 +5,7 @@
 
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::damage_test {
 namespace {
 
 constexpr size_t kBlock = 32 * kKiB;
@@ -255,4 +255,4 @@ TEST_F(Drives, AStalledOneHoldsOnlyTheCallWhoseBuffersItCanReach) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::damage_test

@@ -2,7 +2,7 @@
 
 #include "support/rig.h"
 
-namespace kvtier {
+namespace kvtier::floor_test {
 namespace {
 
 constexpr size_t kBlock = 256 * kKiB;
@@ -91,4 +91,4 @@ TEST_F(Floor, ClearGivesTheSpaceBack) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::floor_test

@@ -5,7 +5,7 @@
 #include "support/rig.h"
 #include "tier/manifest.h"
 
-namespace kvtier {
+namespace kvtier::restart_test {
 namespace {
 
 constexpr size_t kBlock = 5000;
@@ -137,4 +137,4 @@ TEST_F(Restart, OfTwoRowsForTheSameSpaceTheLaterWins) {
 }
 
 }  // namespace
-}  // namespace kvtier
+}  // namespace kvtier::restart_test

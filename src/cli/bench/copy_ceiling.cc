@@ -52,7 +52,7 @@ __attribute__((target("avx"))) void StreamLinesAvx(Copy lines) {
 }
 
 template <void (*kStreamLines)(Copy)>
-void Stream(const Job& job) {
+void StreamCopy(const Job& job) {
   for (const auto& [to, from, size] : job) {
     const uint64_t head = std::min(size, -reinterpret_cast<uintptr_t>(to) % kLineBytes);
     const uint64_t body = (size - head) / kLineBytes * kLineBytes;
@@ -67,9 +67,11 @@ void Stream(const Job& job) {
 std::vector<std::pair<const char*, Kernel>> Kernels() {
   std::vector<std::pair<const char*, Kernel>> kernels{{"memcpy", Memcpy}};
 #if defined(__x86_64__)
-  if (__builtin_cpu_supports("avx")) kernels.emplace_back("stream256", Stream<StreamLinesAvx>);
+  if (__builtin_cpu_supports("avx")) {
+    kernels.emplace_back("stream256", StreamCopy<StreamLinesAvx>);
+  }
   if (__builtin_cpu_supports("avx512f")) {
-    kernels.emplace_back("stream512", Stream<StreamLinesAvx512>);
+    kernels.emplace_back("stream512", StreamCopy<StreamLinesAvx512>);
   }
 #endif
   return kernels;
