@@ -79,6 +79,8 @@ def venv(tmp_path):
 
 def assert_package_works(venv):
     assert run(venv / "bin/python", "-c", USE_THE_PACKAGE).endswith(f"{VERSION} block\n")
+    run(venv / "bin/python", "-c", "import kvtier.integrations.checkpoint")
+    assert "--kv-transfer-config" in run(venv / "bin/kvtier", "engine-config", "vllm")
     assert VERSION in run(venv / "bin/kvtier", "--version")
     assert VERSION in run(venv / "bin/python", "-m", "kvtier", "--version")
     assert "--api" in run(venv / "bin/kvtier", "bench", "--api", "python", "--help")
@@ -107,7 +109,7 @@ def test_the_wheel_brings_its_own_libraries(venv, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         folders = {name.split("/")[0] for name in archive.namelist()}
     assert folders == {"kvtier", "kvtier.libs", f"kvtier-{VERSION}.dist-info"}
-    run(venv / "bin/pip", "install", "--no-index", wheel)
+    run(venv / "bin/pip", "install", "--only-binary=:all:", wheel)
     assert_package_works(venv)
 
     (package,) = venv.glob("lib/python*/site-packages/kvtier")
