@@ -26,7 +26,8 @@ def model(tmp_path, monkeypatch):
 def test_a_copy_elsewhere_has_the_same_fingerprint(model, tmp_path):
     copy = shutil.copytree(model, tmp_path / "copy")
     (copy / "README.md").write_text("notes")
-    (copy / "tokenizer.json").write_text("{}")
+    for unused in ("tokenizer.json", "trainer_state.json", "all_results.json", "training_args.bin"):
+        (copy / unused).write_text("{}")
     assert fingerprint_checkpoint(copy) == fingerprint_checkpoint(model)
 
 

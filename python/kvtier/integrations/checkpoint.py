@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,11 @@ _NOT_THE_MODEL = (
     "added_tokens",
     "generation_config",
     "chat_",
+)
+# Training leaves these behind. An engine's own download of a model skips them, and a copy may not.
+_FROM_TRAINING = re.compile(
+    r"(training_args|trainer_state|\w+_results|optimizer|scheduler|scaler|rng_state\w*)"
+    r"\.(bin|json|pth?)"
 )
 _SPAN_BYTES, _READ_BYTES = 256 << 20, 1 << 20
 # A file's times advance in ticks, so one this fresh could change again with no sign.
@@ -83,7 +89,11 @@ def process_start_time() -> float:
 def _model_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = sorted(file for file in path.iterdir() if file.is_file())
+    files = sorted(
+        file
+        for file in path.iterdir()
+        if file.is_file() and not _FROM_TRAINING.fullmatch(file.name)
+    )
     weights = [
         file for file in files if file.suffix == ".safetensors" or file.suffix in _OTHER_WEIGHTS
     ]
