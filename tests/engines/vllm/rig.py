@@ -85,12 +85,14 @@ class Rank:
         self.tensors = allocate_kv_cache(cache, torch.device("cpu"), layout, kernel_blocks)
         self.connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache)
         self.connector.register_kv_caches(self.tensors)
+
+    def greet(self):
         groups = {
             f"get_{name}_group": lambda rank=rank: types.SimpleNamespace(rank_in_group=rank)
-            for name, rank in (("pp", pp_rank), ("tp", tp_rank))
+            for name, rank in zip(("pp", "tp"), self.place, strict=True)
         }
         with mock.patch.multiple("kvtier.integrations.vllm.connector", **groups):
-            self.greeting = self.connector.get_handshake_metadata()
+            return self.connector.get_handshake_metadata()
 
     def exchange(self, step):
         """The calls that a model runner makes after its forward pass."""
@@ -122,6 +124,7 @@ class Rig:
         pages=64,
         overlap=False,
         transfer=None,
+        model=None,
         **arguments,
     ):
         transfer = transfer_config(store_config) | (transfer or {})
@@ -137,7 +140,7 @@ class Rig:
         config.cache_config.num_gpu_blocks = pages
         self.block = config.cache_config.block_size
         layers = list(enumerate(layers or [layer()] * 4))
-        self.model = Model(len(layers))
+        self.model = model or Model(len(layers))
         record_metadata_for_reloading(self.model)
 
         tp = config.parallel_config.tensor_parallel_size
@@ -157,15 +160,19 @@ class Rig:
             config, cache, StructuredOutputManager(config), self.block
         )
         self.connector = self.scheduler.get_kv_connector()
-        self.connector.set_xfer_handshake_metadata_pp_aware(
-            {rank.place: rank.greeting for rank in self.ranks}
-        )
+        self.shake_hands()
         kv_cache_utils.init_none_hash(sha256)
+        self.hasher = kv_cache_utils.get_request_block_hasher(self.block, sha256)
         self._aggregator = KVOutputAggregator(len(self.ranks))
         self._in_flight = collections.deque()
         self._depth = 2 if overlap else 1
         self._names = map(str, itertools.count())
         self.computed = collections.Counter()
+
+    def shake_hands(self):
+        """vLLM does this at start-up, and again when it wakes from sleep."""
+        greetings = {rank.place: rank.greet() for rank in self.ranks}
+        self.connector.set_xfer_handshake_metadata_pp_aware(greetings)
 
     def close(self):
         self.scheduler.shutdown()
@@ -183,7 +190,7 @@ class Rig:
             list(prompt),
             SamplingParams(max_tokens=max_tokens, ignore_eos=True, **sampling or {}),
             None,
-            block_hasher=kv_cache_utils.get_request_block_hasher(self.block, sha256),
+            block_hasher=self.hasher,
             **fields,
         )
         self.scheduler.add_request(request)

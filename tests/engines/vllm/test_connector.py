@@ -5,14 +5,17 @@ import signal
 import threading
 import time
 
+import msgspec
 import pytest
 import torch
 from configs import write_checkpoint
 from pools import damage, pool_config, served
-from rig import BLOCK, Rig, layer
+from rig import BLOCK, Model, Rig, layer
 from vllm.config import KVEventsConfig
 from vllm.distributed.kv_events import BlockRemoved, BlockStored
 from vllm.lora.request import LoRARequest
+from vllm.utils.hashing import sha256
+from vllm.v1.core.kv_cache_utils import get_request_block_hasher
 from vllm.v1.kv_cache_layout import KVCacheLayout
 from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.request import RequestStatus
@@ -179,10 +182,73 @@ def test_weights_updated_live_neither_hit_nor_are_saved(start, update, caplog):
     assert "running uncached: the weights have been updated" in caplog.text
 
 
-def test_a_reset_forgets_everything_and_deletes_nothing(start):
+def test_weights_updated_during_sleep_are_noticed_on_waking(start):
+    rig = start()
+    rig.ask(PROMPT)
+    store = store_of(rig)
+    assert rig.scheduler.reset_prefix_cache()
+    rig.shake_hands()
+    assert rig.ask(PROMPT) == WHOLE
+    assert rig.scheduler.reset_prefix_cache()
+    rig.model.load_weights([])
+    rig.shake_hands()
+    assert rig.ask(PROMPT) == 0
+    assert store_of(rig) is store
+
+
+def test_layers_that_take_turns_in_one_buffer_are_no_update(start):
+    """As under --offload-group-size."""
+    model, buffer = Model(4), torch.ones(8, 8)
+    model[0].weight.data = model[1].weight.data = buffer
+    start().ask(PROMPT)
+    rig = start(model=model)
+    buffer.mul_(2)
+    assert rig.ask(PROMPT) == WHOLE
+
+
+@pytest.mark.parametrize("running", [False, True])
+def test_a_save_does_not_make_vllms_reset_fail(start, gate, running):
+    rig = start(pages=16)
+    gate.clear()
+    request = rig.add(PROMPT, max_tokens=10)
+    rig.run(until=(lambda: request.num_output_tokens > 3) if running else request.is_finished)
+    assert rig.scheduler.reset_prefix_cache(reset_running_requests=running)
+    rig.scheduler.finish_requests(request.request_id, RequestStatus.FINISHED_ABORTED)
+    rig.run(until=rig.add(range(9 * BLOCK - 1)).is_finished)  # It overwrites every free page.
+    gate.set()
+    rig.run()
+    assert rig.held_pages == 0
+    assert start(pages=16).ask(PROMPT) == WHOLE
+
+
+def test_no_save_reads_the_pages_that_sleep_discards(start, gate):
+    """As in an engine with no process of its own, which does not step before it sleeps."""
+    rig = start()
+    gate.clear()
+    rig.run(until=rig.add(PROMPT, max_tokens=5).is_finished)  # Its save has begun.
+    rig.run(until=rig.add(range(3 * BLOCK)).is_finished)  # Its save waits for a step.
+    assert rig.scheduler.reset_prefix_cache(reset_running_requests=True, reset_connector=True)
+    threading.Timer(0.1, gate.set).start()
+    rig.ranks[0].connector.unregister_kv_caches()
+    for tensor in rig.ranks[0].tensors.values():
+        tensor.zero_()
+    rig.run()
+    assert (stored_blocks(rig), rig.held_pages) == (6, 0)
+    assert start().ask(PROMPT) == WHOLE
+
+
+def test_a_consumer_loads_and_never_saves(start):
+    start().ask(PROMPT)
+    rig = start(transfer={"kv_role": "kv_consumer"})
+    assert rig.ask([*PROMPT, *range(2 * BLOCK)]) == WHOLE
+    assert store_of(rig).stats()["puts"] == 0
+
+
+def test_a_reset_forgets_everything_and_deletes_nothing(start, caplog):
     rig = start()
     rig.ask(PROMPT)
     assert rig.scheduler.reset_prefix_cache(reset_connector=True)
+    assert "shares no blocks" in caplog.text
     assert rig.ask(PROMPT) == 0
     assert rig.scheduler.reset_prefix_cache()
     assert rig.ask(PROMPT) == WHOLE
@@ -347,11 +413,14 @@ def test_stores_and_evictions_are_events(start):
     events = KVEventsConfig(enable_kv_cache_events=True, publisher="null")
     rig, seen = start(kv_events_config=events, tensor_parallel_size=2), []
     rig.scheduler.kv_event_publisher.publish = lambda batch: seen.extend(batch.events)
+    pool = rig.scheduler.kv_cache_manager.block_pool
+    if hasattr(pool, "num_hash_lookahead_tokens"):  # As with EAGLE, in the releases that have it.
+        pool.num_hash_lookahead_tokens = 1
+        rig.hasher = get_request_block_hasher(BLOCK, sha256, 1)
     rig.ask(PROMPT, cache_salt="a")
     own, ours = (event for event in seen if isinstance(event, BlockStored))
-    assert ours.medium == "STORAGE"
-    for field in ("block_hashes", "parent_block_hash", "token_ids", "block_size", "extra_keys"):
-        assert getattr(ours, field) == getattr(own, field)
+    own.medium = "STORAGE"
+    assert msgspec.msgpack.encode(ours) == msgspec.msgpack.encode(own)
     store_of(rig).clear()
     rig.run(until=lambda: isinstance(seen[-1], BlockRemoved))
     assert (seen[-1].medium, set(seen[-1].block_hashes)) == ("STORAGE", set(own.block_hashes))

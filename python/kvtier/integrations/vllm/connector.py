@@ -1,5 +1,7 @@
 """The class that vLLM loads. It hands each call to the planner or to the mover."""
 
+import functools
+import logging
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from vllm.v1.outputs import KVConnectorOutput
     from vllm.v1.request import Request
 
+_log = logging.getLogger("kvtier")
 _OPTIONS = ("config", "weights_id")
 
 
@@ -48,6 +51,7 @@ class KVTierConnector(KVConnectorBase_V1, SupportsHMA):
             )
         config = options.get("config")
         read_config(config)
+        self._greeting: Greeting | None = None
         self._half: Planner | Mover
         if role == KVConnectorRole.SCHEDULER:
             support.report_settings(vllm_config)
@@ -67,6 +71,12 @@ class KVTierConnector(KVConnectorBase_V1, SupportsHMA):
     def bind_kv_cache_manager(self, kv_cache_manager: "KVCacheManager") -> None:
         super().bind_kv_cache_manager(kv_cache_manager)
         self._planner.bind(kv_cache_manager)
+        # A reset precedes sleep, which older releases begin with no word to a worker's saves.
+        told_of_sleep = hasattr(KVConnectorBase_V1, "unregister_kv_caches")
+        if told_of_sleep or not self._vllm_config.model_config.enable_sleep_mode:
+            kv_cache_manager.reset_prefix_cache = functools.partial(
+                self._planner.overlook_saves, kv_cache_manager.reset_prefix_cache
+            )
 
     def set_xfer_handshake_metadata_pp_aware(
         self, metadata: Mapping[tuple[int, int], Greeting]
@@ -114,6 +124,7 @@ class KVTierConnector(KVConnectorBase_V1, SupportsHMA):
 
     def reset_cache(self) -> bool:
         self._planner.reset()
+        _log.warning("kvtier: vLLM reset its caches, so it shares no blocks until it restarts")
         return True
 
     # In each worker.
@@ -121,8 +132,15 @@ class KVTierConnector(KVConnectorBase_V1, SupportsHMA):
     def register_kv_caches(self, kv_caches: Mapping[str, torch.Tensor]) -> None:
         self._mover.register(kv_caches)
 
+    def unregister_kv_caches(self) -> None:
+        self._mover.await_saves()
+
     def get_handshake_metadata(self) -> Greeting:
-        return self._mover.greet(get_pp_group().rank_in_group, get_tp_group().rank_in_group)
+        # vLLM asks again on waking. A second look would take updated weights for the first ones.
+        self._greeting = self._greeting or self._mover.greet(
+            get_pp_group().rank_in_group, get_tp_group().rank_in_group
+        )
+        return self._greeting
 
     def start_load_kv(self, forward_context: object, **kwargs: object) -> None:
         self._mover.start_loads(self._get_connector_metadata())

@@ -37,7 +37,8 @@ _SETTINGS = {
     "model_config": "model_impl model_class_overrides runner_type convert_type code_revision"
     " disable_sliding_window override_attention_dtype",
     "cache_config": "sliding_window kv_sharing_fast_prefill mamba_cache_dtype"
-    " mamba_ssm_cache_dtype kv_cache_dtype_skip_layers sliding_window_cache_dtype",
+    " mamba_ssm_cache_dtype kv_cache_dtype_skip_layers sliding_window_cache_dtype"
+    " swa_bounded_replay use_replayssm use_kda_recoverssm",
     "load_config": "model_loader_extra_config ignore_patterns",
     "parallel_config": "tensor_parallel_size pipeline_parallel_size decode_context_parallel_size"
     " prefill_context_parallel_size cp_kv_cache_interleave_size",

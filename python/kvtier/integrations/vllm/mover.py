@@ -74,6 +74,9 @@ class Mover:
     def start_saves(self, step: Step) -> None:
         self._start(step, step.saves, loading=False)
 
+    def await_saves(self) -> None:
+        self._saver.submit(lambda: None).result()
+
     def take_loaded(self) -> set[str]:
         """Returns the requests whose loads have ended, and readies the other two `take` calls."""
         loaded = set()

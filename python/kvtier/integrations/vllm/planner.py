@@ -7,7 +7,7 @@ import itertools
 import logging
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +63,7 @@ class Planner:
         self._block_tokens = self._ranks = 0
         # The last tokens of a step, whose draft layers the next step writes again.
         self._redrafted = max(engine.num_prefill_lookahead_tokens - 1, 0)
+        self._may_save = engine.kv_transfer_config.is_kv_producer
         self._shards: list[int] = []
         self._namespace: dict[str, str] | None = None
         self._connection: Connection | None = None
@@ -83,6 +84,8 @@ class Planner:
         self._manager = manager
 
     def connect(self, greetings: Sequence[Greeting]) -> None:
+        if self._connection:  # vLLM greets again on waking.
+            return
         try:
             self._block_tokens = support.check(self._engine, self._manager, greetings)
         except UnsupportedError as error:
@@ -178,9 +181,20 @@ class Planner:
     def take_events(self) -> list[Any]:
         return self._feed.take() if self._feed else []
 
+    def overlook_saves(self, reset: Callable[[], bool]) -> bool:
+        """Runs vLLM's reset of its own cache, which would refuse while a save holds a page."""
+        pool = self._manager.block_pool
+        with contextlib.ExitStack() as holds:
+            for transfer in self._transfers.values():
+                pool.free_blocks(transfer.held)
+                holds.callback(pool.touch, transfer.held)
+            return reset()
+
     def reset(self) -> None:
         """Moves to keys that no other engine has, which forgets everything and deletes nothing."""
         self._generation = os.urandom(SALT_BYTES)
+        while self._saves:  # Sleep may discard their pages before the next step.
+            self._end(self._transfers.pop(self._saves.pop().number))
         if self._feed:
             self._feed.forget_all()
 
@@ -241,7 +255,7 @@ class Planner:
         request = visit.request
         settled = request.num_computed_tokens - request.num_in_flight_tokens - self._redrafted
         end = min(settled // self._block_tokens, len(request.block_hashes))
-        if end <= (visit.stored or 0) or not visit.has_run:
+        if end <= (visit.stored or 0) or not visit.has_run or not self._may_save:
             return
         if visit.generation != self._generation or not visit.lookup.done():
             return
@@ -272,7 +286,7 @@ class Planner:
         return job
 
     def _end(self, transfer: _Transfer) -> None:
-        visit, job, moved = transfer.visit, transfer.job, min(transfer.moved)
+        visit, job, moved = transfer.visit, transfer.job, min(transfer.moved, default=0)
         if not transfer.held:
             if moved < len(job.pages):
                 visit.may_load, visit.stored = False, transfer.first + moved
@@ -281,5 +295,5 @@ class Planner:
         self._held_blocks -= len(transfer.held)
         if self._feed and moved and visit.generation == self._generation:
             keys = [key for s in self._shards for key in job.scope.keys(s, job.hashes[:moved])]
-            event = block_events.stored(visit.request, transfer.first, moved, self._block_tokens)
+            event = block_events.stored(self._manager, visit.request, transfer.first, moved)
             self._feed.stored(keys, event)

@@ -1,5 +1,6 @@
 """Notices a live update of a worker's weights, of which vLLM tells a connector nothing."""
 
+import collections
 import functools
 import threading
 from collections.abc import Callable
@@ -42,8 +43,11 @@ class WeightWatch:
         # A detached tensor shares the version, and reads it faster than vLLM's own classes do.
         self._versioned = [weight.detach() for weight in weights if not weight.is_inference()]
         self._samples: dict[torch.device, list[torch.Tensor]] = {}
-        for weight in weights:
-            if type(data := weight.data) is torch.Tensor and data.is_contiguous():
+        plain = {id(each): each.data for each in weights if type(each.data) is torch.Tensor}
+        # Offloaded layers take turns in one buffer, which so changes with every step.
+        users = collections.Counter(data.data_ptr() for data in plain.values())
+        for data in plain.values():
+            if data.is_contiguous() and users[data.data_ptr()] == 1:
                 sample = data.view(-1)[data.numel() // 2 :][:_SAMPLE_ITEMS]
                 self._samples.setdefault(data.device, []).append(sample.view(torch.uint8))
         self._first = self._look()
