@@ -49,9 +49,10 @@ Result<std::unique_ptr<TierPort>> TierPort::Open(const TierLayout& layout,
         "a drive of the pool's owner", *std::move(device), nullptr, BreakerConfig(), Now));
   }
   if (on_disk) {
-    const TierConfig config{.page_cache = layout.shares_through_cache,
-                            .io_engine = layout.io_engine,
-                            .queue_depth = std::clamp(layout.queue_depth, 1U, 256U)};
+    TierConfig config;
+    config.page_cache = layout.shares_through_cache;
+    config.io_engine = layout.io_engine;
+    config.queue_depth = std::clamp(layout.queue_depth, 1U, 256U);
     port->disk_ = std::make_unique<DiskPath>(port->volumes_, config, layout.page_cache,
                                              port->workers_->threads(), stall);
     return port;
