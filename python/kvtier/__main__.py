@@ -6,7 +6,7 @@ import signal
 import sys
 from typing import NoReturn
 
-from kvtier._config import PROGRAM
+from kvtier._config import PROGRAM, PYTHON
 
 
 def main() -> int:
@@ -21,6 +21,7 @@ def main() -> int:
 def _run_program(args: list[str]) -> NoReturn:
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    os.environ.setdefault("KVTIER_PYTHON", PYTHON)
     os.execv(PROGRAM, ["kvtier", *args])
 
 

@@ -3,6 +3,7 @@
 import json
 import numbers
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,21 +14,23 @@ ConfigLike: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 
 # In an editable install, built files are beside the native module and not beside this one.
 PROGRAM = Path(_native.__file__).parent / "bin" / "kvtier"
+# An embedded interpreter may not know its own program.
+PYTHON = sys.executable or "python3"
 
 
 def read_config(config: ConfigLike) -> _native.Config:
-    program = os.fsencode(PROGRAM)
+    programs = os.fsencode(PROGRAM), os.fsencode(PYTHON)
     if config is None:
-        return _native.Config.default(program)
+        return _native.Config.default(*programs)
     if isinstance(config, str | os.PathLike):
-        return _native.Config.load(os.fsencode(config), program)
+        return _native.Config.load(os.fsencode(config), *programs)
     if not isinstance(config, Mapping):
         raise TypeError(f"config must be a path, a mapping or None, not {type(config).__name__}")
     try:
         text = json.dumps(config, default=_to_json, ensure_ascii=False).encode()
     except (TypeError, ValueError) as error:
         raise _native.ConfigError(f"config: {error}") from None
-    return _native.Config.parse(text, program)
+    return _native.Config.parse(text, *programs)
 
 
 def _to_json(value: object) -> object:

@@ -18,7 +18,9 @@ namespace {
 
 std::string ToString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
-ConfigDefaults DefaultsWith(const nb::bytes& program) { return {.executable = ToString(program)}; }
+ConfigDefaults DefaultsWith(const nb::bytes& program, const nb::bytes& python) {
+  return {.executable = ToString(program), .python = ToString(python)};
+}
 
 Namespace FromFields(const nb::dict& fields) {
   std::map<std::string, std::string> map;
@@ -31,23 +33,26 @@ Namespace FromFields(const nb::dict& fields) {
 /// What kvtier.open() is made of. None of it is public.
 void BindOpening(nb::module_& module) {
   nb::class_<Config>(module, "Config", nb::is_final())
+      .def_static("default",
+                  [](const nb::bytes& program, const nb::bytes& python) {
+                    return CallCore([defaults = DefaultsWith(program, python)] {
+                      return LoadConfig(defaults);
+                    });
+                  })
       .def_static(
-          "default",
-          [](const nb::bytes& program) {
-            return CallCore([defaults = DefaultsWith(program)] { return LoadConfig(defaults); });
+          "load",
+          [](const nb::bytes& path, const nb::bytes& program, const nb::bytes& python) {
+            return CallCore([file = ToString(path), defaults = DefaultsWith(program, python)] {
+              return LoadConfig(file, defaults);
+            });
           })
-      .def_static("load",
-                  [](const nb::bytes& path, const nb::bytes& program) {
-                    return CallCore([file = ToString(path), defaults = DefaultsWith(program)] {
-                      return LoadConfig(file, defaults);
-                    });
-                  })
-      .def_static("parse",
-                  [](const nb::bytes& json, const nb::bytes& program) {
-                    return CallCore([text = ToString(json), defaults = DefaultsWith(program)] {
-                      return ParseConfig(text, defaults);
-                    });
-                  })
+      .def_static(
+          "parse",
+          [](const nb::bytes& json, const nb::bytes& program, const nb::bytes& python) {
+            return CallCore([text = ToString(json), defaults = DefaultsWith(program, python)] {
+              return ParseConfig(text, defaults);
+            });
+          })
       .def("__str__", [](const Config& config) { return Text(FormatConfig(config)); });
   nb::class_<Namespace>(module, "Namespace", nb::is_final())
       .def_static("from_name", [](const nb::bytes& name) { return Namespace(ToString(name)); })

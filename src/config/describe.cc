@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <filesystem>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -61,25 +62,95 @@ void AddPathIfSet(std::string_view key, const fs::path& path, std::vector<Settin
   if (!path.empty()) keys.push_back(Path(key, path));
 }
 
-std::vector<Setting> TierKeys(const TierConfig& tier) {
+void AddTextIfSet(std::string_view key, const std::string& text, std::vector<Setting>& keys) {
+  if (!text.empty()) keys.push_back(Text(key, text));
+}
+
+Setting Program(std::string_view key, const fs::path& program) {
+  return program.has_parent_path() ? Path(key, program) : Unshared(Text(key, program));
+}
+
+template <typename Enum>
+Setting Choice(std::string_view key, std::span<const std::string_view> names, Enum value) {
+  return Word(key, names[static_cast<size_t>(value)]);
+}
+
+void AddPlacementKeys(const PlacementConfig& placement, std::vector<Setting>& keys) {
+  const auto& [offload_trigger, offload_to, promote_trigger, promote_hits, promote_mode, group,
+               weight] = placement;
+  keys.insert(keys.end(), {Choice("offload_trigger", kOffloadTriggers, offload_trigger),
+                           Choice("promote_trigger", kPromoteTriggers, promote_trigger),
+                           Choice("promote_mode", kPromoteModes, promote_mode)});
+  Setting targets = Group("offload_to", Kind::kList);
+  for (const std::string& name : offload_to) targets.children.push_back(Text("", name));
+  if (!offload_to.empty()) keys.push_back(std::move(targets));
+  if (promote_trigger == PromoteTrigger::kOnHits)
+    keys.push_back(Word(kPromoteHits.key, promote_hits));
+  if (!group.empty()) keys.insert(keys.end(), {Text("group", group), Word(kWeight.key, weight)});
+}
+
+Setting DescribeRest(const OntapRestConfig& rest) {
+  const auto& [host, svm, verify_tls, ca_file, credentials_env, never_written] = rest;
+  std::vector<Setting> keys = {Text("host", host), Word("verify_tls", verify_tls)};
+  AddTextIfSet("svm", svm, keys);
+  AddPathIfSet("ca_file", ca_file, keys);
+  if (!credentials_env.empty()) keys.push_back(Unshared(Text("credentials_env", credentials_env)));
+  return Group("rest", Kind::kSection, std::move(keys));
+}
+
+void AddOntapKeys(const OntapConfig& ontap, std::vector<Setting>& keys) {
+  const auto& [protocol, strict_protocol, rest, qos_policy, prefer_nearest_flexcache] = ontap;
+  keys.insert(keys.end(),
+              {Choice("protocol", kProtocols, protocol), Word("strict_protocol", strict_protocol),
+               Word("prefer_nearest_flexcache", prefer_nearest_flexcache)});
+  AddTextIfSet("qos_policy", qos_policy, keys);
+  if (rest) keys.push_back(DescribeRest(*rest));
+}
+
+void AddS3Keys(const S3Config& s3, std::vector<Setting>& keys) {
+  const auto& [bucket, prefix, region, endpoint_url, multipart_parallelism, byte_range_reads,
+               server_side_encryption, sse_kms_key_id, python] = s3;
+  keys.insert(keys.end(), {Text("bucket", bucket), Text("prefix", prefix),
+                           Word(kMultipartParallelism.key, multipart_parallelism),
+                           Word("byte_range_reads", byte_range_reads), Program("python", python)});
+  AddTextIfSet("region", region, keys);
+  AddTextIfSet("endpoint_url", endpoint_url, keys);
+  AddTextIfSet("server_side_encryption", server_side_encryption, keys);
+  AddTextIfSet("sse_kms_key_id", sse_kms_key_id, keys);
+}
+
+std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
   const auto& [name, type, enabled, capacity_bytes, high_watermark, low_watermark, placement,
                huge_pages, prefault, numa_node, stands_in_for, devices, paths, min_free_bytes,
                direct_io, page_cache, io_engine, queue_depth, parallelism, compression, max_age_s,
                mount, ontap, s3] = tier;
   std::vector<Setting> keys = {
       Unshared(Text("name", name)),
-      Word("type", TierTypeName(type)),
+      Word("type", stands_in_for.empty() ? TierTypeName(type) : stands_in_for),
       Unshared(Word("enabled", enabled)),
       capacity_bytes ? Size(kCapacityGb.key, *capacity_bytes) : Word(kCapacityGb.key, kUnlimited),
       Word(kHighWatermark.key, high_watermark),
       Word(kLowWatermark.key, low_watermark)};
+  if (!is_fallback) AddPlacementKeys(placement, keys);
+  if (IsPersistent(type)) {
+    keys.push_back(Word("compression", compression));
+    if (parallelism) keys.push_back(Word(kParallelism.key, *parallelism));
+    if (max_age_s) keys.push_back(Word(kMaxAgeS.key, *max_age_s));
+  }
   if (IsDisk(type)) {
     Setting directories = Unshared(Group("paths", Kind::kList));
     for (const fs::path& path : paths) directories.children.push_back(Path("", path));
-    keys.insert(keys.end(), {directories, Size(kMinFreeGb.key, min_free_bytes),
-                             Word("direct_io", direct_io), Word("page_cache", page_cache),
-                             Word("io_engine", kIoEngines.at(static_cast<size_t>(io_engine))),
-                             Word(kQueueDepth.key, queue_depth)});
+    keys.insert(keys.end(),
+                {directories, Size(kMinFreeGb.key, min_free_bytes), Word("direct_io", direct_io),
+                 Word("page_cache", page_cache), Choice("io_engine", kIoEngines, io_engine),
+                 Word(kQueueDepth.key, queue_depth)});
+  } else if (type == TierType::kS3) {
+    AddS3Keys(s3, keys);
+  } else if (IsShared(type)) {
+    if (!paths.empty()) keys.push_back(Path("path", paths.front()));
+    AddPathIfSet("mount", mount, keys);
+    keys.push_back(Size(kMinFreeGb.key, min_free_bytes));
+    if (type == TierType::kOntap) AddOntapKeys(ontap, keys);
   } else if (type == TierType::kHbm) {
     keys.push_back(Numbers(kDevices.key, devices));
   } else {
@@ -93,14 +164,15 @@ Setting DescribeTiers(const std::vector<TierConfig>& tiers) {
   Setting list = Group("tiers", Kind::kList);
   for (const TierConfig& tier : tiers) {
     list.children.push_back(
-        SharedIf(tier.enabled, Group(tier.name, Kind::kSection, TierKeys(tier))));
+        SharedIf(tier.enabled, Group(tier.name, Kind::kSection, TierKeys(tier, false))));
   }
   return list;
 }
 
 Setting DescribeFallback(const std::optional<TierConfig>& fallback) {
   const bool enabled = fallback && fallback->enabled;
-  std::vector<Setting> keys = enabled ? TierKeys(*fallback) : std::vector{Word("enabled", false)};
+  std::vector<Setting> keys =
+      enabled ? TierKeys(*fallback, true) : std::vector{Word("enabled", false)};
   // No list of names shows whether this one is on.
   std::ranges::find(keys, "enabled", &Setting::key)->shared = true;
   return Group("fallback_local", Kind::kSection, std::move(keys));
@@ -135,11 +207,10 @@ Setting DescribeHost(const HostConfig& host, const std::vector<const TierConfig*
   const auto& [socket, attach_only, auto_start, executable, idle_exit_s, tenant, token_file,
                tenants, tenant_socket] = host;
   std::vector<Setting> keys = {Word("attach_only", attach_only), Word("auto_start", auto_start),
-                               executable.has_parent_path() ? Path("executable", executable)
-                                                            : Text("executable", executable)};
+                               Program("executable", executable)};
   AddPathIfSet("socket", socket, keys);
   if (idle_exit_s) keys.push_back(Word(kIdleExitS.key, *idle_exit_s));
-  if (!tenant.empty()) keys.push_back(Text("tenant", tenant));
+  AddTextIfSet("tenant", tenant, keys);
   AddPathIfSet("token_file", token_file, keys);
   AddPathIfSet("tenant_socket", tenant_socket, keys);
   for (Setting& key : keys) key.shared = false;
@@ -156,15 +227,16 @@ Setting Describe(const Config& config) {
   const auto& [tiers, fallback_local, entry_tier, durability, promote_on_read, write_behind_bytes,
                copy_threads, recovery_wait_s, timeouts, circuit_breaker, shared_lookup,
                shared_poll_s, shared_evict_grace_s, host] = config;
-  const Setting storage = Group(
+  Setting storage = Group(
       "storage", Kind::kSection,
-      {DescribeTiers(tiers), SharedIf(UsesDisk(config), DescribeFallback(fallback_local)),
-       Word("durability", kDurabilities.at(static_cast<size_t>(durability))),
-       Word("promote_on_read", promote_on_read), Size(kWriteBehindGb.key, write_behind_bytes),
-       Unshared(Word(kCopyThreads.key, copy_threads)),
+      {DescribeTiers(tiers), SharedIf(UsesPersistentTier(config), DescribeFallback(fallback_local)),
+       Choice("durability", kDurabilities, durability), Word("promote_on_read", promote_on_read),
+       Size(kWriteBehindGb.key, write_behind_bytes), Unshared(Word(kCopyThreads.key, copy_threads)),
        Unshared(Word(kRecoveryWaitS.key, recovery_wait_s)), Unshared(DescribeTimeouts(timeouts)),
        Group("backpressure", Kind::kSection, {DescribeBreaker(circuit_breaker)}),
-       Word("shared_lookup", shared_lookup), Word(kEvictGraceS.key, shared_evict_grace_s)});
+       Word("shared_lookup", shared_lookup), Word(kSharedPollS.key, shared_poll_s),
+       Word(kEvictGraceS.key, shared_evict_grace_s)});
+  AddTextIfSet("entry_tier", entry_tier, storage.children);
   return Group("", Kind::kSection, {storage, DescribeHost(host, TiersInUse(config))});
 }
 

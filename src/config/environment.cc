@@ -20,8 +20,8 @@ namespace fs = std::filesystem;
 constexpr uint64_t kDefaultMemoryBytes = 4 * kGiB;
 constexpr size_t kPasswdBufferBytes = 16384;
 
-fs::path Variable(const char* name) {
-  const char* value = std::getenv(name);
+std::string Variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
   return value != nullptr ? value : "";
 }
 
@@ -47,13 +47,16 @@ bool IsWithinReach(fs::path directory) {
 
 Environment Environment::OfThisProcess(const ConfigDefaults& defaults) {
   const fs::path home = Variable("HOME");
+  const fs::path python = Variable("KVTIER_PYTHON");
   return {.config_file = Variable("KVTIER_CONFIG"),
           .home = home.empty() ? RegisteredHome(getpwuid_r, geteuid()) : home,
           .cache_home = Variable("XDG_CACHE_HOME"),
           .uid = geteuid(),
           .system_root = "/",
           .is_on_network = IsOnNetworkFilesystem,
-          .defaults = defaults};
+          .defaults = {.executable = defaults.executable,
+                       .python = python.empty() ? defaults.python : python},
+          .variable = Variable};
 }
 
 uint64_t Environment::DefaultMemoryBytes() const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <string>
 #include <string_view>
 
 #include "config/problem.h"
@@ -27,7 +28,9 @@ struct Environment {
   uid_t uid = 0;
   std::filesystem::path system_root{};  ///< Holds proc/ and sys/.
   std::function<bool(const std::filesystem::path&)> is_on_network{};
-  ConfigDefaults defaults{};
+  ConfigDefaults defaults{};  ///< With KVTIER_PYTHON applied.
+  /// Any variable's value, or nothing.
+  std::function<std::string(const std::string&)> variable{};
 };
 
 }  // namespace kvtier::config

@@ -139,13 +139,13 @@ void CheckSockets(const Config& config) {
   const Place tenant_socket = At("host", "tenant_socket");
   CheckPathIfSet(host.socket, At("host", "socket"));
   CheckPathIfSet(host.tenant_socket, tenant_socket);
-  const bool is_private = host.socket.empty() && !UsesDisk(config);
+  const bool is_private = host.socket.empty() && !UsesPersistentTier(config);
   for (const auto& [key, is_set] :
        {std::pair{"attach_only", host.attach_only}, std::pair{"auto_start", host.auto_start},
         std::pair{"tenant_socket", !host.tenant_socket.empty()}}) {
     if (is_private && is_set) {
       throw Problem(At("host", key),
-                    "{} needs a shared pool, but with no disk tier this one is private; add "
+                    "{} needs a shared pool, but with no persistent tier this one is private; add "
                     "host.socket, the path where its processes meet",
                     key);
     }

@@ -1,6 +1,7 @@
 #include "config/reader.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "config/host_reader.h"
 #include "config/rules.h"
 #include "config/schema.h"
+#include "config/shared_reader.h"
 #include "config/source.h"
 #include "config/value.h"
 #include "config/yaml_tree.h"
@@ -19,18 +21,23 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr uint64_t kDefaultFallbackBytes = 50 * kGiB;
+constexpr double kOffloadHighWatermark = 0.9;
+constexpr double kOffloadLowWatermark = 0.7;
 
-TierType ReadTierType(const Value& type) {
-  if (std::ranges::count(kAbsentTierTypes, type.node().text) > 0) {
-    throw Problem(type.place(), "this release does not have the tier type {}; it has {}",
-                  Quote(type.node().text), Join(kTierTypes));
-  }
-  return static_cast<TierType>(type.Choice(kTierTypes));
+void ReadType(const Value& type, TierConfig& tier) {
+  std::vector<std::string_view> names(kTierTypes.begin(), kTierTypes.end());
+  for (const std::string_view name : kStandInTypes) names.push_back(name);
+  const size_t index = type.Choice(names);
+  const bool stands_in = index >= kTierTypes.size();
+  tier.type = stands_in ? TierType::kMemory : static_cast<TierType>(index);
+  if (stands_in) tier.stands_in_for = names[index];
 }
 
 Level LevelOf(TierType type) {
-  if (IsDisk(type)) return kDiskTier;
-  return type == TierType::kHbm ? kHbmTier : kMemoryTier;
+  constexpr std::array kLevels = {kMemoryTier, kDiskTier,  kDiskTier, kHbmTier,
+                                  kNfsTier,    kOntapTier, kS3Tier};
+  static_assert(kLevels.size() == kTierTypes.size());
+  return kLevels.at(static_cast<size_t>(type));
 }
 
 void ReadName(const Section& section, TierConfig& tier) {
@@ -41,14 +48,56 @@ void ReadName(const Section& section, TierConfig& tier) {
 void ReadCommonKeys(const Section& section, TierConfig& tier) {
   section.Read("enabled", tier.enabled);
   const std::optional<Value> capacity = section.Find(kCapacityGb.key);
-  if (IsDisk(tier.type) && capacity && capacity->node().text == kUnlimited) {
+  if (IsPersistent(tier.type) && capacity && capacity->node().text == kUnlimited) {
     tier.capacity_bytes.reset();
   } else {
     section.ReadBytes(kCapacityGb, tier.capacity_bytes);
   }
+  const bool offloads = tier.placement.offload_trigger == OffloadTrigger::kWatermark;
+  if (offloads) tier.high_watermark = kOffloadHighWatermark;
   section.Read(kHighWatermark, tier.high_watermark);
-  tier.low_watermark = tier.high_watermark;
+  tier.low_watermark = std::min(tier.high_watermark, offloads ? kOffloadLowWatermark : 1.0);
   section.Read(kLowWatermark, tier.low_watermark);
+  section.Read(kParallelism, tier.parallelism);
+  section.Read("compression", tier.compression);
+  section.Read(kMaxAgeS, tier.max_age_s);
+}
+
+/// Empty if `key` is absent.
+std::string ReadTierOrGroup(const Section& section, std::string_view key) {
+  const std::optional<Value> value = section.Find(key);
+  if (!value) return {};
+  const std::string& name = value->Text("a name");
+  if (name.empty()) throw value->Mismatch("a name, or left out");
+  return name;
+}
+
+PlacementConfig ReadPlacement(const Section& section) {
+  PlacementConfig placement;
+  section.Read("offload_trigger", kOffloadTriggers, placement.offload_trigger);
+  if (const auto targets = section.Find("offload_to")) {
+    for (const Value& item : targets->OneOrMore()) {
+      placement.offload_to.push_back(item.Text("the name of a tier or group"));
+    }
+    if (placement.offload_to.empty()) {
+      throw Problem(targets->place(),
+                    "offload_to lists nothing; leave it out for all later tiers, or set "
+                    "\"offload_trigger: never\" for none");
+    }
+  }
+  section.Read("promote_trigger", kPromoteTriggers, placement.promote_trigger);
+  section.Read(kPromoteHits, placement.promote_hits);
+  if (const auto hits = section.Find(kPromoteHits.key);
+      hits && placement.promote_trigger != PromoteTrigger::kOnHits) {
+    throw Problem(hits->place(), "promote_hits needs \"promote_trigger: on_hits\"");
+  }
+  section.Read("promote_mode", kPromoteModes, placement.promote_mode);
+  placement.group = ReadTierOrGroup(section, "group");
+  section.Read(kWeight, placement.weight);
+  if (const auto weight = section.Find(kWeight.key); weight && placement.group.empty()) {
+    throw Problem(weight->place(), "weight needs a group, within which tiers are weighed");
+  }
+  return placement;
 }
 
 void ReadStoreKeys(const Section& storage, Config& config) {
@@ -58,6 +107,8 @@ void ReadStoreKeys(const Section& storage, Config& config) {
   storage.Read(kCopyThreads, config.copy_threads);
   storage.Read(kRecoveryWaitS, config.recovery_wait_s);
   storage.Read("shared_lookup", config.shared_lookup);
+  storage.Read(kSharedPollS, config.shared_poll_s);
+  config.entry_tier = ReadTierOrGroup(storage, "entry_tier");
   storage.Read(kEvictGraceS, config.shared_evict_grace_s);
 
   const Section timeouts = storage.Child("timeouts", kTimeouts);
@@ -121,13 +172,16 @@ class Reader {
       section.CheckKeys(kAnyTier, title);  // It may only be misspelled.
       throw Problem(item.place(), "{} needs a type: one of {}", title, Join(kTierTypes));
     }
-    tier.type = ReadTierType(*type);
+    ReadType(*type, tier);
     section.CheckKeys(LevelOf(tier.type), title);
 
     if (const auto scope = section.Find("scope")) std::ignore = scope->Choice(kScopes);
+    tier.placement = ReadPlacement(section);
     ReadCommonKeys(section, tier);
     if (IsDisk(tier.type)) {
       ReadDiskKeys(section, item.place().key, tier);
+    } else if (IsShared(tier.type)) {
+      ReadSharedKeys(section, source_, tier);
     } else if (tier.type == TierType::kHbm) {
       section.ReadList(kDevices, tier.devices);
     } else {
@@ -142,7 +196,7 @@ class Reader {
                     .type = TierType::kFilesystem,
                     .capacity_bytes = kDefaultFallbackBytes};
     ReadName(section, tier);
-    if (const auto type = section.Find("type")) tier.type = ReadTierType(*type);
+    if (const auto type = section.Find("type")) ReadType(*type, tier);
     ReadCommonKeys(section, tier);
     ReadDiskKeys(section, "storage.fallback_local", tier);
     if (!tier.enabled) return std::nullopt;
@@ -155,9 +209,7 @@ class Reader {
     if (!tier.capacity_bytes) tier.capacity_bytes = source_.environment().DefaultMemoryBytes();
     section.Read("huge_pages", tier.huge_pages);
     section.Read("prefault", tier.prefault);
-    if (const auto node = section.Find(kNumaNode.key)) {
-      tier.numa_node = static_cast<int>(node->Number(kNumaNode));
-    }
+    section.Read(kNumaNode, tier.numa_node);
   }
 
   void ReadDiskKeys(const Section& section, std::string_view tier_key, TierConfig& tier) {

@@ -10,6 +10,8 @@
 #include <set>
 #include <string>
 
+#include "config/schema.h"
+
 namespace kvtier::config {
 namespace {
 
@@ -19,32 +21,62 @@ constexpr size_t kMaxNameBytes = 64;
 constexpr size_t kMaxDevices = 64;  // Drives or GPUs, in one tier.
 constexpr size_t kMaxTiers = 64;
 
-/// The name of the tier that uses each directory.
-using DirectoryOwners = std::map<fs::path, std::string>;
-
 void Check(std::string_view section, const NumberRule& rule, double value) {
   rule.Check(value, At(section, rule.key));
 }
 
-void CheckDirectories(const TierConfig& tier, std::string_view section, DirectoryOwners& owners) {
+void CheckDirectories(const TierConfig& tier, std::string_view section) {
   if (tier.paths.empty()) {
     throw Problem(At(section, "path"), "tier {} needs a path: the directory for its blocks",
                   Quote(tier.name));
   }
-  if (tier.paths.size() > kMaxDevices) {
+  if (const size_t limit = IsDisk(tier.type) ? kMaxDevices : 1; tier.paths.size() > limit) {
     throw Problem(At(section, "path"), "tier {} has {} paths, but the limit is {}",
-                  Quote(tier.name), tier.paths.size(), kMaxDevices);
+                  Quote(tier.name), tier.paths.size(), limit);
   }
   for (size_t i = 0; i < tier.paths.size(); ++i) {
-    const Place place = At(section, fmt::format("path[{}]", i));
-    CheckPath(tier.paths[i].native(), place);
-    if (!tier.enabled) continue;
-    const auto [owner, added] = owners.emplace(Identify(tier.paths[i]), tier.name);
-    if (!added) {
-      throw Problem(place, "directory {} is named twice: tier {} already uses it",
-                    Quote(tier.paths[i].native()), Quote(owner->second));
+    CheckPath(tier.paths[i].native(), At(section, fmt::format("path[{}]", i)));
+  }
+}
+
+struct Directory {
+  const TierConfig* tier;
+  const fs::path* path;
+  Place place;
+};
+
+void AddDirectories(const TierConfig& tier, std::string_view section, std::vector<Directory>& all) {
+  if (!tier.enabled) return;
+  for (size_t i = 0; i < tier.paths.size(); ++i) {
+    all.push_back({&tier, &tier.paths[i], At(section, fmt::format("path[{}]", i))});
+  }
+}
+
+void CheckDirectoriesDiffer(const std::vector<Directory>& all) {
+  const auto on_disk = [](const Directory& directory) { return IsDisk(directory.tier->type); };
+  // A network mount may hang, so only drives are looked at, and only to tell them apart.
+  const bool several_drives = std::ranges::count_if(all, on_disk) > 1;
+  std::map<fs::path, const Directory*> users;
+  for (const Directory& directory : all) {
+    std::vector names = {Spelling(*directory.path)};
+    if (several_drives && on_disk(directory)) names.push_back(Identify(*directory.path));
+    for (const fs::path& name : names) {
+      const Directory* user = users.emplace(name, &directory).first->second;
+      if (user == &directory) continue;
+      throw Problem(directory.place, "directory {} is named twice: tier {} already uses it",
+                    Quote(directory.path->native()), Quote(user->tier->name));
     }
   }
+}
+
+void CheckPersistentTier(const TierConfig& tier, std::string_view section) {
+  if (tier.parallelism) Check(section, kParallelism, *tier.parallelism);
+  if (tier.max_age_s) Check(section, kMaxAgeS, *tier.max_age_s);
+  if (IsDisk(tier.type)) Check(section, kQueueDepth, tier.queue_depth);
+  if (IsShared(tier.type)) CheckSharedTier(tier, section);
+  if (tier.type == TierType::kS3) return;
+  Check(section, kMinFreeGb, InGibibytes(tier.min_free_bytes));
+  CheckDirectories(tier, section);
 }
 
 void CheckDevices(const TierConfig& tier, std::string_view section) {
@@ -62,7 +94,7 @@ void CheckDevices(const TierConfig& tier, std::string_view section) {
   }
 }
 
-void CheckTier(const TierConfig& tier, std::string_view section, DirectoryOwners& owners) {
+void CheckTier(const TierConfig& tier, std::string_view section) {
   CheckName(tier.name, "tier", At(section, "name"));
   if (tier.capacity_bytes) Check(section, kCapacityGb, InGibibytes(*tier.capacity_bytes));
   Check(section, kHighWatermark, tier.high_watermark);
@@ -72,18 +104,22 @@ void CheckTier(const TierConfig& tier, std::string_view section, DirectoryOwners
                   "low_watermark is {}, but must be at most high_watermark, which is {}",
                   tier.low_watermark, tier.high_watermark);
   }
-  if (IsDisk(tier.type)) {
-    Check(section, kMinFreeGb, InGibibytes(tier.min_free_bytes));
-    Check(section, kQueueDepth, tier.queue_depth);
-    CheckDirectories(tier, section, owners);
+  if (!tier.stands_in_for.empty() && (tier.type != TierType::kMemory ||
+                                      std::ranges::count(kStandInTypes, tier.stands_in_for) == 0)) {
+    throw Problem(At(section, "type"),
+                  "tier {} cannot stand in for {}: only a memory tier can, and only for {}",
+                  Quote(tier.name), Quote(tier.stands_in_for), Join(kStandInTypes));
+  }
+  if (!tier.paths.empty() && (!IsPersistent(tier.type) || tier.type == TierType::kS3)) {
+    throw Problem(At(section, "path"), "{} tier {} takes no path; is its type right?",
+                  TierTypeName(tier.type), Quote(tier.name));
+  }
+  if (IsPersistent(tier.type)) {
+    CheckPersistentTier(tier, section);
     return;
   }
   if (!tier.capacity_bytes) {
     throw Problem(At(section, kCapacityGb.key), "{} tier {} needs a capacity_gb",
-                  TierTypeName(tier.type), Quote(tier.name));
-  }
-  if (!tier.paths.empty()) {
-    throw Problem(At(section, "path"), "{} tier {} takes no path; is its type right?",
                   TierTypeName(tier.type), Quote(tier.name));
   }
   if (tier.type == TierType::kHbm) CheckDevices(tier, section);
@@ -100,16 +136,19 @@ void CheckTiers(const Config& config) {
     CheckFallback(*config.fallback_local);
     names.insert(config.fallback_local->name);
   }
-  DirectoryOwners owners;
+  std::vector<Directory> directories;
   for (size_t i = 0; i < config.tiers.size(); ++i) {
     const TierConfig& tier = config.tiers[i];
-    const std::string section = fmt::format("storage.tiers[{}]", i);
+    const std::string section = TierKey(i);
     if (!names.insert(tier.name).second) {
       throw Problem(At(section, "name"), "duplicate tier name {}; give each tier its own",
                     Quote(tier.name));
     }
-    CheckTier(tier, section, owners);
+    CheckTier(tier, section);
+    AddDirectories(tier, section, directories);
   }
+  CheckDirectoriesDiffer(directories);
+  CheckBucketsDiffer(config);
 }
 
 void CheckHbmIsFirst(const Config& config) {
@@ -119,7 +158,7 @@ void CheckHbmIsFirst(const Config& config) {
     if (!tier.enabled) continue;
     if (first == nullptr) first = &tier;
     if (tier.type != TierType::kHbm || first == &tier) continue;
-    const Place place{fmt::format("storage.tiers[{}].type", i)};
+    const Place place = At(TierKey(i), "type");
     if (first->type == TierType::kHbm) {
       throw Problem(place,
                     "tiers {} and {} are both hbm; enable one, and list each GPU in its devices",
@@ -137,17 +176,17 @@ void CheckStack(const Config& config) {
     throw Problem(At("storage", "tiers"),
                   "no tier is enabled and fallback_local is off; set \"enabled: true\" on a tier");
   }
-  if (config.durability == Durability::kStrict && !UsesDisk(config)) {
+  if (config.durability == Durability::kStrict && !UsesPersistentTier(config)) {
     throw Problem(At("storage", "durability"),
                   "durability is \"strict\", but no persistent tier is enabled; enable a "
-                  "filesystem or nvme tier, or use \"relaxed\"");
+                  "disk or shared tier, or use \"relaxed\"");
   }
 }
 
 }  // namespace
 
 void NumberRule::Check(double value, const Place& place) const {
-  const bool in_range = (allows_zero ? value >= 0 : value > 0) && value <= max;  // Not so for NaN.
+  const bool in_range = (allows_zero || value > 0) && value >= min && value <= max;  // Not NaN.
   if (!in_range || (unit == Unit::kCount && value != std::floor(value))) {
     throw Problem(place, "{} is {}, but must be {}", key, value, Expected());
   }
@@ -155,12 +194,13 @@ void NumberRule::Check(double value, const Place& place) const {
 
 std::string NumberRule::Expected() const {
   if (unit == Unit::kCount) {
-    return fmt::format("a whole number from {} to {}", allows_zero ? 0 : 1, max);
+    return fmt::format("a whole number from {} to {}", std::max(min, allows_zero ? 0.0 : 1.0), max);
   }
   const std::string_view noun = unit == Unit::kGibibytes ? "a number of GiB"
                                 : unit == Unit::kSeconds ? "a number of seconds"
                                                          : "a fraction";
-  return fmt::format("{} {} {}", noun, allows_zero ? "from 0 to" : "above 0 and at most", max);
+  if (allows_zero || min > 0) return fmt::format("{} from {} to {}", noun, min, max);
+  return fmt::format("{} above 0 and at most {}", noun, max);
 }
 
 uint64_t ToBytes(double gibibytes) {
@@ -180,6 +220,12 @@ double InGibibytes(uint64_t bytes) {
   return exact;
 }
 
+fs::path Spelling(const fs::path& path) {
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  return ((error ? path : absolute) / "").lexically_normal();
+}
+
 fs::path Identify(const fs::path& path) {
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
@@ -197,9 +243,11 @@ std::vector<const TierConfig*> TiersInUse(const Config& config) {
   return tiers;
 }
 
-bool UsesDisk(const Config& config) {
-  return std::ranges::any_of(TiersInUse(config), IsDisk, &TierConfig::type);
+bool UsesPersistentTier(const Config& config) {
+  return std::ranges::any_of(TiersInUse(config), IsPersistent, &TierConfig::type);
 }
+
+std::string TierKey(size_t index) { return fmt::format("storage.tiers[{}]", index); }
 
 Place At(std::string_view section, std::string_view key) {
   return {fmt::format("{}.{}", section, key)};
@@ -232,15 +280,22 @@ void CheckFallback(const TierConfig& fallback) {
   if (!IsDisk(fallback.type)) {
     throw Problem(At(kSection, "type"), "the fallback must be a filesystem or nvme tier");
   }
+  if (fallback.placement != PlacementConfig{}) {
+    throw Problem({std::string(kSection)}, "the fallback takes no placement settings");
+  }
+  CheckTier(fallback, kSection);
   // It may share a directory with a tier, since the two are never open together.
-  DirectoryOwners owners;
-  CheckTier(fallback, kSection, owners);
+  std::vector<Directory> directories;
+  AddDirectories(fallback, kSection, directories);
+  CheckDirectoriesDiffer(directories);
 }
 
 void CheckConfig(const Config& config) {
   CheckTiers(config);
   CheckHbmIsFirst(config);
   CheckStack(config);
+  CheckPlacement(config);
+  Check("storage", kSharedPollS, config.shared_poll_s);
   Check("storage", kWriteBehindGb, InGibibytes(config.write_behind_bytes));
   Check("storage", kCopyThreads, config.copy_threads);
   Check("storage", kRecoveryWaitS, config.recovery_wait_s);

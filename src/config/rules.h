@@ -21,6 +21,7 @@ struct NumberRule {
   Unit unit;
   bool allows_zero;
   double max;
+  double min = 0;  ///< If above 0, the least value.
 
   void Check(double value, const Place& place) const;
   /// Such as "a number of seconds from 0 to 86400".
@@ -51,6 +52,13 @@ inline constexpr NumberRule kDevices{"devices", Unit::kCount, true, 1023};
 inline constexpr NumberRule kEvictGraceS{"shared_evict_grace_s", Unit::kSeconds, true, kMaxSeconds};
 inline constexpr NumberRule kIdleExitS{"idle_exit_s", Unit::kSeconds, false, kMaxSeconds};
 inline constexpr NumberRule kQuotaGb{"quota_gb", Unit::kGibibytes, true, kMaxGibibytes};
+inline constexpr NumberRule kParallelism{"parallelism", Unit::kCount, false, 1024};
+inline constexpr NumberRule kMultipartParallelism{"multipart_parallelism", Unit::kCount, false,
+                                                  256};
+inline constexpr NumberRule kMaxAgeS{"max_age_s", Unit::kSeconds, false, 3653 * kMaxSeconds};
+inline constexpr NumberRule kSharedPollS{"shared_poll_s", Unit::kSeconds, false, 60, 0.05};
+inline constexpr NumberRule kPromoteHits{"promote_hits", Unit::kCount, false, 255, 2};
+inline constexpr NumberRule kWeight{"weight", Unit::kCount, false, 1'000'000};
 inline constexpr NumberRule kUids{"uids", Unit::kCount, true, UINT32_MAX - 1};  // -1 is nobody's.
 
 /// A positive size never rounds down to nothing.
@@ -58,24 +66,32 @@ uint64_t ToBytes(double gibibytes);
 /// The number with the fewest digits that ToBytes() turns into `bytes`.
 double InGibibytes(uint64_t bytes);
 
+/// Absolute, with no "." or "..", and ending in a slash. It does not touch the filesystem.
+std::filesystem::path Spelling(const std::filesystem::path& path);
 /// One spelling for all the names of a file, as far as the filesystem can tell yet.
 std::filesystem::path Identify(const std::filesystem::path& path);
 
 /// The enabled tiers or, if there are none, the fallback.
 std::vector<const TierConfig*> TiersInUse(const Config& config);
-/// Whether one of TiersInUse() is a disk tier.
-bool UsesDisk(const Config& config);
+/// Whether one of TiersInUse() is a disk tier or a shared one.
+bool UsesPersistentTier(const Config& config);
 
 /// The place of `key` in the map whose path is `section`.
 Place At(std::string_view section, std::string_view key);
+/// The path of an item of storage.tiers.
+std::string TierKey(size_t index);
 
 void CheckPath(std::string_view path, const Place& place);
-/// `noun` is "tier" or "tenant".
+/// `noun` is "tier", "group" or "tenant".
 void CheckName(const std::string& name, std::string_view noun, const Place& place);
 
 // The Problems of these carry a key's path but no line. A tier's directories are always
 // called "path[0]", "path[1]" and so on.
 void CheckFallback(const TierConfig& fallback);
+/// The keys that only nfs, ontap or s3 tiers have.
+void CheckSharedTier(const TierConfig& tier, std::string_view section);
+void CheckBucketsDiffer(const Config& config);
+void CheckPlacement(const Config& config);
 void CheckHost(const Config& config);
 void CheckConfig(const Config& config);
 

@@ -8,7 +8,7 @@ namespace kvtier::config {
 namespace {
 
 struct KeyGroup {
-  Level level;
+  int levels;
   std::string_view home;  ///< Completes "it belongs ...".
   std::vector<std::string_view> keys;
 };
@@ -20,16 +20,36 @@ std::vector<KeyGroup> Keys() {
        "directly under storage",
        {"tiers", "fallback_local", "durability", "promote_on_read", "write_behind_gb",
         "copy_threads", "recovery_wait_s", "timeouts", "backpressure", "shared_lookup",
-        "shared_evict_grace_s"}},
-      {kAnyTier, "in an item of storage.tiers", {"scope"}},
+        "shared_evict_grace_s", "shared_poll_s", "entry_tier"}},
+      {kAnyTier,
+       "in an item of storage.tiers",
+       {"scope", "offload_trigger", "offload_to", "promote_trigger", "promote_hits", "promote_mode",
+        "group", "weight"}},
       {kAnyMedium,
        "in an item of storage.tiers",
        {"name", "type", "enabled", "capacity_gb", "high_watermark", "low_watermark"}},
       {kMemoryTier, "in a memory tier", {"huge_pages", "prefault", "numa_node"}},
       {kHbmTier, "in an hbm tier", {"devices"}},
+      {kAnyDisk | kAnyMounted,
+       "in a filesystem, nvme, nfs or ontap tier",
+       {"path", "min_free_gb", "direct_io"}},
       {kAnyDisk,
        "in a filesystem or nvme tier",
-       {"path", "paths", "min_free_gb", "direct_io", "page_cache", "io_engine", "queue_depth"}},
+       {"paths", "page_cache", "io_engine", "queue_depth"}},
+      {kAnyDisk | kAnyMounted | kS3Tier,
+       "in a disk or shared tier",
+       {"parallelism", "compression", "max_age_s"}},
+      {kAnyMounted, "in an nfs or ontap tier", {"mount"}},
+      {kOntapTier,
+       "in an ontap tier",
+       {"protocol", "strict_protocol", "rest", "qos_policy", "prefer_nearest_flexcache"}},
+      {kRest,
+       "under an ontap tier's rest",
+       {"host", "svm", "verify_tls", "ca_file", "credentials_env"}},
+      {kS3Tier,
+       "in an s3 tier",
+       {"bucket", "prefix", "region", "endpoint_url", "multipart_parallelism", "byte_range_reads",
+        "server_side_encryption", "sse_kms_key_id", "python"}},
       {kTimeouts, "under storage.timeouts", {"call_s", "per_gb_s", "flush_s"}},
       {kBackpressure, "under storage.backpressure", {"circuit_breaker"}},
       {kBreaker, "under storage.backpressure.circuit_breaker", {"error_rate", "open_s"}},
@@ -41,37 +61,21 @@ std::vector<KeyGroup> Keys() {
   };
 }
 
-/// Keys of the wider schema. They are spelled right, so a suggestion would mislead.
-std::vector<std::string_view> AbsentKeysOf(Level level) {
-  if (level == kTop) return {"cluster", "telemetry"};
-  if ((level & kAnyTier) == 0) return {};
-  return {"mount",
-          "protocol",
-          "strict_protocol",
-          "parallelism",
-          "rest",
-          "qos_policy",
-          "prefer_nearest_flexcache",
-          "bucket",
-          "prefix",
-          "region",
-          "endpoint_url",
-          "multipart_parallelism",
-          "byte_range_reads"};
-}
+/// Top-level keys of the wider schema. They are spelled right, so a suggestion would mislead.
+constexpr std::array<std::string_view, 2> kAbsentSections = {"cluster", "telemetry"};
 
 }  // namespace
 
 std::vector<std::string_view> KeysOf(Level level) {
   std::vector<std::string_view> keys;
   for (const KeyGroup& group : Keys()) {
-    if ((group.level & level) != 0) keys.insert(keys.end(), group.keys.begin(), group.keys.end());
+    if ((group.levels & level) != 0) keys.insert(keys.end(), group.keys.begin(), group.keys.end());
   }
   return keys;
 }
 
 std::string ExplainRefusedKey(std::string_view key, Level level, std::string_view title) {
-  if (std::ranges::count(AbsentKeysOf(level), key) > 0) {
+  if (level == kTop && std::ranges::count(kAbsentSections, key) > 0) {
     return fmt::format("this release does not have {}; remove it from {}", Quote(key), title);
   }
   for (const KeyGroup& group : Keys()) {

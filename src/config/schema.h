@@ -10,19 +10,26 @@
 
 namespace kvtier::config {
 
-// In the order of TierType, Durability and IoEngine.
-inline constexpr std::array<std::string_view, 4> kTierTypes = {"memory", "filesystem", "nvme",
-                                                               "hbm"};
+// Each in the order of its enum.
+inline constexpr std::array<std::string_view, 7> kTierTypes = {
+    "memory", "filesystem", "nvme", "hbm", "nfs", "ontap", "s3"};
 inline constexpr std::array<std::string_view, 2> kDurabilities = {"relaxed", "strict"};
 inline constexpr std::array<std::string_view, 2> kIoEngines = {"auto", "threads"};
+inline constexpr std::array<std::string_view, 5> kOffloadTriggers = {
+    "auto", "write_through", "on_evict", "watermark", "never"};
+inline constexpr std::array<std::string_view, 4> kPromoteTriggers = {"auto", "never", "on_read",
+                                                                     "on_hits"};
+inline constexpr std::array<std::string_view, 2> kPromoteModes = {"copy", "move"};
+inline constexpr std::array<std::string_view, 3> kProtocols = {"any", "pnfs", "pnfs_rdma"};
 
 inline constexpr std::array<std::string_view, 6> kScopes = {"node",    "rack",   "pod",
                                                             "cluster", "region", "fleet"};
-/// In LifeboatCache's schema, but not in this release.
-inline constexpr std::array<std::string_view, 5> kAbsentTierTypes = {"nfs", "ontap", "s3", "nixl",
-                                                                     "doca_memos"};
+inline constexpr std::array<std::string_view, 3> kEncryptions = {"AES256", "aws:kms",
+                                                                 "aws:kms:dsse"};
+/// Tier types of LifeboatCache's schema for which a memory tier stands in.
+inline constexpr std::array<std::string_view, 2> kStandInTypes = {"nixl", "doca_memos"};
 
-/// The capacity_gb of a disk tier that only free space limits.
+/// The capacity_gb of a persistent tier that only free space limits.
 inline constexpr std::string_view kUnlimited = "unlimited";
 inline constexpr std::string_view kFallbackName = "fallback_local";
 
@@ -39,7 +46,12 @@ enum Level : uint16_t {
   kHbmTier = 1 << 8,
   kHost = 1 << 9,
   kTenant = 1 << 10,
-  kAnyTier = kMemoryTier | kDiskTier | kHbmTier,
+  kNfsTier = 1 << 11,
+  kOntapTier = 1 << 12,
+  kS3Tier = 1 << 13,
+  kRest = 1 << 14,
+  kAnyMounted = kNfsTier | kOntapTier,
+  kAnyTier = kMemoryTier | kDiskTier | kHbmTier | kAnyMounted | kS3Tier,
   kAnyDisk = kDiskTier | kFallback,
   kAnyMedium = kAnyTier | kFallback,
   kAnyLevel = UINT16_MAX,

@@ -25,12 +25,13 @@ const std::string& PathText(const Value& value, std::string_view expected) {
 
 fs::path Normalize(const fs::path& path) { return (path / "").lexically_normal().parent_path(); }
 
-fs::path Source::ReadPath(const Value& value, std::string_view expected) const {
+fs::path Source::ReadPath(const Value& value, std::string_view expected,
+                          const fs::path& start) const {
   const std::string& text = PathText(value, expected);
   const bool literal = value.node().literal;
   const fs::path expanded = literal ? fs::path(text) : environment_.ExpandHome(text, value.place());
   std::error_code error;
-  const fs::path path = fs::absolute(folder_ / expanded, error);
+  const fs::path path = fs::absolute(start / expanded, error);
   if (error) {
     throw Problem(value.place(), "cannot find the working directory, where {} starts: {}",
                   Quote(text), error.message());
@@ -39,7 +40,7 @@ fs::path Source::ReadPath(const Value& value, std::string_view expected) const {
 }
 
 fs::path Source::ReadProgram(const Value& value) const {
-  constexpr std::string_view kExpected = "a program's name or path, such as /usr/bin/kvtier";
+  constexpr std::string_view kExpected = "a program's name or path";
   const std::string& text = PathText(value, kExpected);
   return text.find('/') == std::string::npos ? fs::path(text) : ReadPath(value, kExpected);
 }

@@ -23,8 +23,14 @@ class Source {
   [[nodiscard]] const Environment& environment() const { return environment_; }
 
   /// An absolute path. `expected` completes "must be ...".
-  [[nodiscard]] std::filesystem::path ReadPath(const Value& value, std::string_view expected) const;
-  /// The same, except that a bare name stays as it is.
+  [[nodiscard]] std::filesystem::path ReadPath(const Value& value,
+                                               std::string_view expected) const {
+    return ReadPath(value, expected, folder_);
+  }
+  /// The same, where a relative path starts at `start`.
+  [[nodiscard]] std::filesystem::path ReadPath(const Value& value, std::string_view expected,
+                                               const std::filesystem::path& start) const;
+  /// A path, or a bare name, which stays as it is.
   [[nodiscard]] std::filesystem::path ReadProgram(const Value& value) const;
 
   /// Notes that `value` is what rules.h would report as `key`.

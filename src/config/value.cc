@@ -145,6 +145,10 @@ void Section::Read(std::string_view key, bool& target) const {
   if (const auto value = Find(key)) target = value->Bool();
 }
 
+void Section::ReadText(std::string_view key, std::string_view expected, std::string& target) const {
+  if (const auto value = Find(key)) target = value->Text(expected);
+}
+
 void Section::Read(const NumberRule& rule, double& target) const {
   if (const auto value = Find(rule.key)) target = value->Number(rule);
 }

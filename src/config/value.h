@@ -62,8 +62,13 @@ class Section {
 
   // Each leaves `target` alone if its key is absent.
   void Read(std::string_view key, bool& target) const;
+  void ReadText(std::string_view key, std::string_view expected, std::string& target) const;
   void Read(const NumberRule& rule, double& target) const;
   void Read(const NumberRule& rule, uint32_t& target) const;
+  template <typename Number>
+  void Read(const NumberRule& rule, std::optional<Number>& target) const {
+    if (const auto value = Find(rule.key)) target = static_cast<Number>(value->Number(rule));
+  }
   /// Turns GiB into bytes.
   template <typename Target>
   void ReadBytes(const NumberRule& rule, Target& target) const {

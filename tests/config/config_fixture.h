@@ -29,6 +29,7 @@ class ConfigFixture : public testing::Test {
     SetVariable("HOME", dir_ / "home");
     SetVariable("XDG_CACHE_HOME", std::nullopt);
     SetVariable("KVTIER_CONFIG", std::nullopt);
+    SetVariable("KVTIER_PYTHON", std::nullopt);
   }
 
   void TearDown() override {

@@ -57,7 +57,7 @@ TEST_F(ConfigErrors, UnknownAndMisplacedKeysGetAHint) {
                  {"storage: {fallback_local: {scope: a}}", "not apply to storage.fallback_local"},
                  {"storage: {\"\\0\xff\": 1}", "unknown key \"\\x00\uFFFD\""}});
   ExpectRefused(3, {{WithMemory("capacity: 1"), "did you mean \"capacity_gb\"?"},
-                    {WithMemory("path: /a"), "it belongs in a filesystem or nvme tier"},
+                    {WithMemory("path: /a"), "it belongs in a filesystem, nvme, nfs or ontap tier"},
                     {WithDisk("path: /a, prefault: true"), "it belongs in a memory tier"},
                     {WithTier("name: a, tpye: nvme"), "did you mean \"type\"?"}});
 }
@@ -65,10 +65,6 @@ TEST_F(ConfigErrors, UnknownAndMisplacedKeysGetAHint) {
 TEST_F(ConfigErrors, WhatThisReleaseLacksIsNotCalledATypo) {
   ExpectRefused(1, {{"cluster: {}", "this release does not have \"cluster\""},
                     {"telemetry: {}", "this release does not have \"telemetry\""}});
-  ExpectRefused(3,
-                {{WithTier("name: a, bucket: b, type: s3"), "does not have the tier type \"s3\""},
-                 {WithTier("name: a, type: nfs"), "does not have the tier type \"nfs\""},
-                 {WithDisk("mount: /a"), "this release does not have \"mount\""}});
 }
 
 TEST_F(ConfigErrors, DuplicateKeysAreRefused) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -52,11 +53,70 @@ std::string AnyName(std::set<std::string>& taken) {
 fs::path AnyPath() { return "/" + AnyText(true); }
 fs::path AnyPathOrNone() { return AnyBool() ? AnyPath() : fs::path(); }
 
+template <typename Enum>
+Enum AnyOf(std::span<const std::string_view> names) {
+  return static_cast<Enum>(AnyUpTo(names.size()) - 1);
+}
+
+OntapConfig AnyOntap() {
+  OntapConfig ontap{.protocol = AnyOf<NfsProtocol>(kProtocols), .strict_protocol = AnyBool()};
+  if (AnyBool()) return ontap;
+  ontap.rest = {.host = "[::1]:8443",
+                .svm = AnyText(false),
+                .verify_tls = AnyBool(),
+                .ca_file = AnyPathOrNone(),
+                .credentials_env = AnyBool() ? "KVTIER_UNSET" : ""};
+  ontap.qos_policy = AnyText(false);
+  ontap.prefer_nearest_flexcache = AnyBool();
+  return ontap;
+}
+
+S3Config AnyS3() {
+  const bool encrypts = AnyBool();
+  return {.bucket = "null",
+          .prefix = AnyBool() ? AnyText(false) : "",
+          .region = AnyBool() ? "auto" : "",
+          .endpoint_url = AnyBool() ? "http://127.0.0.1:9000" : "",
+          .multipart_parallelism = static_cast<uint32_t>(AnyUpTo(256)),
+          .byte_range_reads = AnyBool(),
+          .server_side_encryption = encrypts ? "aws:kms" : "",
+          .sse_kms_key_id = encrypts ? "alias/kv" : "",
+          .python = AnyBool() ? AnyPath() : fs::path(AnyText(false))};
+}
+
+/// Each tier may offload to the next, or share a group with it.
+void AddAnyPlacement(Config& config, std::set<std::string>& names) {
+  for (size_t i = 0; i < config.tiers.size(); ++i) {
+    TierConfig& tier = config.tiers[i];
+    PlacementConfig& placement = tier.placement;
+    placement.offload_trigger = AnyOf<OffloadTrigger>(kOffloadTriggers);
+    if (placement.offload_trigger == OffloadTrigger::kWatermark) tier.capacity_bytes = AnyBytes();
+    placement.promote_trigger = AnyOf<PromoteTrigger>(kPromoteTriggers);
+    if (placement.promote_trigger == PromoteTrigger::kOnHits)
+      placement.promote_hits = 1 + AnyUpTo(254);
+    if (i == 0 && !IsShared(tier.type)) placement.promote_mode = AnyOf<PromoteMode>(kPromoteModes);
+    if (tier.enabled && AnyBool()) config.entry_tier = tier.name;
+    if (i + 1 == config.tiers.size() || tier.type == TierType::kHbm) continue;
+    if (AnyBool()) {
+      if (placement.group.empty()) placement.group = AnyName(names);
+      placement.weight = AnyUpTo(1'000'000);
+      config.tiers[i + 1].placement.group = placement.group;
+    } else if (placement.offload_trigger != OffloadTrigger::kNever) {
+      placement.offload_to = {config.tiers[i + 1].name};
+    }
+  }
+}
+
 TierConfig AnyTier(TierType type, std::set<std::string>& names) {
   TierConfig tier{
       .name = AnyName(names), .type = type, .enabled = AnyBool(), .high_watermark = AnyShare()};
   tier.low_watermark = tier.high_watermark * AnyShare();
-  if (!IsDisk(type) || AnyBool()) tier.capacity_bytes = AnyBytes();
+  if (!IsPersistent(type) || AnyBool()) tier.capacity_bytes = AnyBytes();
+  if (IsPersistent(type) && AnyBool()) {
+    tier.parallelism = AnyUpTo(1024);
+    tier.compression = AnyBool();
+    tier.max_age_s = AnyShare() * kMaxAgeS.max;
+  }
   if (IsDisk(type)) {
     tier.paths = {AnyPath()};
     if (AnyBool()) tier.paths.push_back(AnyPath());
@@ -65,10 +125,18 @@ TierConfig AnyTier(TierType type, std::set<std::string>& names) {
     tier.page_cache = AnyBool();
     tier.io_engine = AnyBool() ? IoEngine::kAuto : IoEngine::kThreads;
     tier.queue_depth = AnyUpTo(256);
+  } else if (type == TierType::kS3) {
+    tier.s3 = AnyS3();
+  } else if (IsShared(type)) {
+    tier.mount = AnyPath();
+    tier.paths = {tier.mount / AnyText(false)};
+    tier.min_free_bytes = AnyBytes() - 1;
+    if (type == TierType::kOntap) tier.ontap = AnyOntap();
   } else if (type == TierType::kHbm) {
     tier.devices = {static_cast<int>(AnyUpTo(8))};
     if (AnyBool()) tier.devices.push_back(0);
   } else {
+    if (AnyBool()) tier.stands_in_for = "nixl";
     tier.huge_pages = AnyBool();
     tier.prefault = AnyBool();
     if (AnyBool()) tier.numa_node = static_cast<int>(AnyUpTo(8) - 1);
@@ -107,12 +175,15 @@ Config AnyConfig() {
                 .timeouts = {AnySeconds(), AnySeconds(), AnySeconds()},
                 .circuit_breaker = {AnyShare(), AnySeconds()},
                 .shared_lookup = AnyBool(),
+                .shared_poll_s = 1 + AnyShare(),
                 .shared_evict_grace_s = AnySeconds()};
   std::set<std::string> names;
   for (const TierType type :
-       {TierType::kHbm, TierType::kMemory, TierType::kNvme, TierType::kFilesystem}) {
+       {TierType::kHbm, TierType::kMemory, TierType::kNvme, TierType::kFilesystem, TierType::kNfs,
+        TierType::kOntap, TierType::kS3}) {
     if (AnyBool()) config.tiers.push_back(AnyTier(type, names));
   }
+  AddAnyPlacement(config, names);
   const TierConfig fallback = AnyTier(AnyBool() ? TierType::kNvme : TierType::kFilesystem, names);
   if (fallback.enabled) config.fallback_local = fallback;
   config.host = AnyHost(config);
@@ -125,12 +196,12 @@ void CollectKeys(const Setting& setting, std::set<std::string>& keys) {
 }
 
 TEST_F(ConfigSettings, AnyValidConfigReadsBackFromItsText) {
-  std::set<std::string> written = {"scope", "path"};  // One has no effect, and one is "paths".
+  std::set<std::string> written = {"scope"};  // It has no effect.
   EXPECT_TRUE(rc::check([&] {
     const Config config = AnyConfig();
     RC_PRE(ValidateConfig(config).has_value());
     const std::string text = FormatConfig(config);
-    const Result<Config> read = ParseConfig(text, {.executable = "another"});
+    const Result<Config> read = ParseConfig(text, {.executable = "another", .python = "another"});
     RC_LOG() << text << (read ? FormatConfig(*read) : read.error().message);
     RC_ASSERT(read && *read == config);
     CollectKeys(Describe(config), written);
@@ -178,11 +249,18 @@ host:
       {"storage.tiers[gpu].capacity_gb", "0.1"},
       {"storage.tiers[gpu].high_watermark", "1"},
       {"storage.tiers[gpu].low_watermark", "1"},
+      {"storage.tiers[gpu].offload_trigger", "auto"},
+      {"storage.tiers[gpu].promote_trigger", "auto"},
+      {"storage.tiers[gpu].promote_mode", "copy"},
       {"storage.tiers[gpu].devices", "1, 0"},
       {"storage.tiers[nvme].type", "nvme"},
       {"storage.tiers[nvme].capacity_gb", "800"},
       {"storage.tiers[nvme].high_watermark", "1"},
       {"storage.tiers[nvme].low_watermark", "1"},
+      {"storage.tiers[nvme].offload_trigger", "auto"},
+      {"storage.tiers[nvme].promote_trigger", "auto"},
+      {"storage.tiers[nvme].promote_mode", "copy"},
+      {"storage.tiers[nvme].compression", "true"},
       {"storage.tiers[nvme].min_free_gb", "10"},
       {"storage.tiers[nvme].direct_io", "true"},
       {"storage.tiers[nvme].page_cache", "true"},
@@ -195,6 +273,7 @@ host:
       {"storage.backpressure.circuit_breaker.error_rate", "0.2"},
       {"storage.backpressure.circuit_breaker.open_s", "30"},
       {"storage.shared_lookup", "true"},
+      {"storage.shared_poll_s", "1"},
       {"storage.shared_evict_grace_s", "0"},
       {"host.tenants", "a"},
       {"host.tenants[a].quota_gb[gpu]", "0.03"},
