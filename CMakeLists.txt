@@ -45,7 +45,7 @@ target_include_directories(kvtier_objects PUBLIC include src)
 target_compile_definitions(kvtier_objects PRIVATE KVTIER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtier_objects
   PUBLIC tl::expected fmt::fmt Threads::Threads PkgConfig::isal PkgConfig::numa PkgConfig::sqlite
-         PkgConfig::sodium PkgConfig::uring PkgConfig::yaml spdlog::spdlog)
+         PkgConfig::sodium PkgConfig::uring PkgConfig::yaml PkgConfig::zstd spdlog::spdlog)
 target_link_libraries(kvtier_objects PUBLIC PkgConfig::curl PkgConfig::pugixml)
 include(cmake/gpu.cmake)
 add_library(kvtier_static STATIC)
