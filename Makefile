@@ -19,12 +19,12 @@ PACKAGES := ccache clang-14 g++ git pkgconf python3-dev python3-venv \
   libsodium-dev liburing-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev \
   fio libseccomp2 libssl-dev mount util-linux libgmock-dev libgtest-dev librapidcheck-dev libclang-rt-14-dev
 
-CXX_FILES = $(shell find include src tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
+CXX_FILES = $(shell find benchmarks include src tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 TIDY_FILES = $(filter %.cc,$(CXX_FILES))
 PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 
-.PHONY: help build demo bench bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
+.PHONY: help build demo bench bench-codec bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
   fuzz format wheel clean packages
 .NOTPARALLEL:
 
@@ -50,6 +50,10 @@ demo: .venv/models.installed build ## Store a real model's KV cache, and restore
 
 bench: build ## Measure this machine; ARGS go to `kvtier bench`
 	.venv/bin/kvtier bench $(ARGS)
+
+bench-codec: .venv/models.installed build ## Measure compression on a real model's KV cache
+	.venv/bin/cmake --build build/dev --target kvtier_bench_codec
+	.venv/bin/python benchmarks/bench_codec.py build/dev/kvtier_bench_codec
 
 bench-gpu: .venv/models.installed build ## Measure this machine's GPU; ARGS go to kvtier.gpu_bench
 	.venv/bin/python -m kvtier.gpu_bench $(ARGS)
