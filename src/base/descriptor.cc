@@ -13,10 +13,12 @@ Descriptor::Descriptor(int fd) : fd_(fd) {
   if (fd_ >= 0) CloseInForkedChildren(fd_);
 }
 
-Descriptor::~Descriptor() {
-  if (fd_ < 0) return;
+Descriptor::~Descriptor() { Close(); }
+
+int Descriptor::Close() {
+  if (fd_ < 0) return 0;
   KeepInForkedChildren(fd_);
-  close(fd_);
+  return close(std::exchange(fd_, -1)) == 0 ? 0 : errno;
 }
 
 Descriptor Descriptor::Make(const std::function<int()>& make) {

@@ -27,6 +27,8 @@ class Descriptor {
   static Descriptor Make(const std::function<int()>& make);
   /// A path that names the same file. Unlike the original, it is always short.
   [[nodiscard]] std::filesystem::path path() const;
+  /// Closes it now, and returns the errno or 0. Some filesystems report a failed write only here.
+  int Close();
 
   [[nodiscard]] int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }

@@ -1,33 +1,94 @@
 #include "base/filesystem.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/stat.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <deque>
+#include <future>
+#include <map>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/fork.h"
+#include "base/mounts.h"
+#include "base/thread.h"
 
 namespace kvtier {
+namespace {
 
-bool IsOnNetworkFilesystem(const std::filesystem::path& path) {
-  constexpr uint32_t kLustre = 0x0BD00BD0;
-  constexpr uint32_t kGpfs = 0x47504653;
-  constexpr uint32_t kBeeGfs = 0x19830326;
-  constexpr std::array<uint32_t, 10> kNetwork = {
-      NFS_SUPER_MAGIC,  SMB_SUPER_MAGIC,  CIFS_SUPER_MAGIC,
-      SMB2_SUPER_MAGIC, CEPH_SUPER_MAGIC, AFS_FS_MAGIC,
-      AFS_SUPER_MAGIC,  kLustre,          kGpfs,
-      kBeeGfs};
-  struct statfs info{};
-  for (auto at = path; statfs(at.c_str(), &info) != 0; at = at.parent_path()) {
-    if (!at.has_relative_path()) return false;
+namespace fs = std::filesystem;
+
+/// The first mount on the way to `path` at which a lookup could hang. It touches none such.
+std::optional<fs::path> FirstRemoteMount(const fs::path& path, const std::vector<Mount>& mounts) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  const fs::path whole = absolute(path, error);
+  std::deque<fs::path> rest(whole.begin(), whole.end());
+  fs::path at;
+  for (int links = 0; !rest.empty() && links < kMaxLinks;) {
+    const fs::path part = std::move(rest.front());
+    rest.pop_front();
+    if (part.empty() || part == ".") continue;
+    at = part == ".." ? at.parent_path() : at / part;
+    const auto is_remote = [&](const Mount& mount) {
+      const bool has_daemon = mount.type == "autofs" || mount.type.starts_with("fuse");
+      return mount.point == at && (mount.IsNetwork() || (has_daemon && at != "/"));
+    };
+    if (std::ranges::any_of(mounts, is_remote)) return at;
+    if (const fs::path target = read_symlink(at, error); !error) {
+      rest.insert(rest.begin(), target.begin(), target.end());
+      at = at.parent_path();
+      ++links;
+    }
   }
-  return std::ranges::count(kNetwork, static_cast<uint32_t>(info.f_type)) > 0;
+  return std::nullopt;
+}
+
+bool ResolvesToNetwork(const fs::path& path) {
+  const auto nearest = OpenNearestFolder(path);
+  if (!nearest) return true;
+  const auto mounts = MountsUnder(nearest->folder);
+  return !mounts || mounts->empty() || mounts->front().IsNetwork() ||
+         mounts->front().type == "autofs";
+}
+
+/// The lookups that mounts have left unanswered, so that a dead one costs one wait and one thread.
+struct Unanswered {
+  std::mutex mutex;
+  std::map<fs::path, std::future<bool>> by_mount;
+};
+
+}  // namespace
+
+bool IsOnNetworkFilesystem(const fs::path& path) {
+  constexpr auto kPatience = std::chrono::seconds(1);
+  const auto mounts = ReadMounts();
+  const auto remote = mounts ? FirstRemoteMount(path, *mounts) : std::nullopt;
+  if (!remote) return false;
+
+  // Only the server knows whether the rest is a link back to a local drive, as ~/.cache often is.
+  auto& unanswered = PerProcess<Unanswered>();
+  {
+    const std::lock_guard lock(unanswered.mutex);
+    const auto earlier = unanswered.by_mount.find(*remote);
+    if (earlier != unanswered.by_mount.end() &&
+        earlier->second.wait_for(Seconds(0)) != std::future_status::ready) {
+      return true;
+    }
+  }
+  const auto promise = std::make_shared<std::promise<bool>>();
+  std::future<bool> answer = promise->get_future();
+  StartThread("kvtier-mount", [promise, path] {
+    promise->set_value(ResolvesToNetwork(path));
+  }).detach();
+  if (answer.wait_for(kPatience) == std::future_status::ready) return answer.get();
+  const std::lock_guard lock(unanswered.mutex);
+  unanswered.by_mount[*remote] = std::move(answer);
+  return true;
 }
 
 Result<> MakePrivateDirectory(const std::filesystem::path& path) {

@@ -9,6 +9,7 @@
 namespace kvtier {
 
 /// Whether `path`, or its nearest existing ancestor, is on a filesystem that other hosts share.
+/// A mount that does not answer within a second is taken to be one.
 bool IsOnNetworkFilesystem(const std::filesystem::path& path);
 
 /// Creates `path` and its missing ancestors with mode 0700. Fails if another user owns `path`.
