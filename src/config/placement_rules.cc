@@ -87,11 +87,12 @@ bool WritesThrough(const TierConfig& from, const TierConfig& to) {
   const auto names_it = [&to](const std::string& name) { return AnswersTo(to, name); };
   if (!targets.empty() && std::ranges::none_of(targets, names_it)) return false;
   const OffloadTrigger trigger = from.placement.offload_trigger;
-  return trigger == OffloadTrigger::kWriteThrough ||
-         (trigger == OffloadTrigger::kAuto && (!IsPersistent(from.type) || IsShared(to.type)));
+  if (trigger != OffloadTrigger::kAuto) return trigger == OffloadTrigger::kWriteThrough;
+  if (IsPersistent(from.type)) return IsShared(to.type);
+  return IsPersistent(to.type) || from.type == TierType::kHbm || !targets.empty();
 }
 
-void CheckPromotion(Tiers tiers, size_t index) {
+void CheckPromotion(Tiers tiers, size_t index, Durability durability) {
   const TierConfig& tier = tiers[index];
   if (tier.placement.promote_trigger == PromoteTrigger::kOnHits) {
     kPromoteHits.Check(tier.placement.promote_hits, At(TierKey(index), kPromoteHits.key));
@@ -105,6 +106,13 @@ void CheckPromotion(Tiers tiers, size_t index) {
                   Quote(tier.name));
   }
   for (const TierConfig& earlier : tiers.first(index)) {
+    if (durability == Durability::kStrict && tier.enabled && IsDisk(tier.type) && earlier.enabled &&
+        earlier.type == TierType::kMemory) {
+      throw Problem(place,
+                    "promote_mode \"move\" would leave blocks only in memory tier {}, but "
+                    "durability is \"strict\"; use \"copy\"",
+                    Quote(earlier.name));
+    }
     if (!WritesThrough(earlier, tier)) continue;
     throw Problem(
         place,
@@ -133,7 +141,7 @@ void CheckPlacement(const Config& config) {
   for (size_t i = 0; i < config.tiers.size(); ++i) CheckGroup(config.tiers, i);
   for (size_t i = 0; i < config.tiers.size(); ++i) {
     CheckOffload(config.tiers, i);
-    CheckPromotion(config.tiers, i);
+    CheckPromotion(config.tiers, i, config.durability);
   }
   CheckEntry(config);
 }

@@ -189,10 +189,13 @@ TEST_F(ConfigShared, PlacementsThatCannotWorkAreRefused) {
        {Stack({"type: s3, bucket: b, promote_mode: move"}), "the other hosts"},
        {Stack({dram, moves}), "\"a\" writes through to \"b\""},
        {Stack({"type: nvme, path: /a, offload_trigger: write_through", moves}), "writes through"},
+       {Stack({dram + "offload_trigger: on_evict", moves}, "durability: strict"), "only in memory"},
+       {Stack({dram + "offload_to: b", dram + "promote_mode: move"}), "writes through"},
        {Stack({dram}, "entry_tier: z"), "unknown tier or group"},
        {Stack({}, "entry_tier: z"), "lists none"},
        {Stack({dram, dram + "enabled: false"}, "entry_tier: b"), "not enabled"}});
   EXPECT_TRUE(Load(Stack({dram + "offload_to: b", "type: nvme, path: /b", moves})));
+  EXPECT_TRUE(Load(Stack({dram, dram + "promote_mode: move"})));
   EXPECT_TRUE(Load(Stack({dram + "enabled: false", moves})));
 }
 
