@@ -66,7 +66,8 @@ void CheckMount(const TierConfig& tier, std::string_view section) {
   }
   CheckPath(tier.mount.native(), At(section, "mount"));
   for (const fs::path& path : tier.paths) {
-    if (Spelling(path).native().starts_with(Spelling(tier.mount).native())) continue;
+    const fs::path within = Spelling(path).lexically_relative(Spelling(tier.mount));
+    if (!within.empty() && *within.begin() != "..") continue;
     throw Problem(At(section, "path"), "path {} is outside mount {}; give a directory inside it",
                   Quote(path.native()), Quote(tier.mount.native()));
   }

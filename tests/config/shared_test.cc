@@ -61,6 +61,7 @@ storage:
 TEST_F(ConfigShared, APathIsInsideItsMountOrRelativeToIt) {
   EXPECT_THAT(Tier(With("nfs", "mount: /m/, path: kv, direct_io: no")).paths, ElementsAre("/m/kv"));
   EXPECT_THAT(Tier(With("nfs", "mount: /m, path: /m")).paths, ElementsAre("/m"));
+  EXPECT_TRUE(Load(With("nfs", "mount: //, path: /kv")));
   EXPECT_THAT(Tier(With("ontap", "path: kv")).paths, ElementsAre(dir_ / "kv"));
   ExpectRefused(3, {{With("nfs", "mount: /m, path: /mm/kv"), "is outside mount"},
                     {With("nfs", "mount: /m, path: ../kv"), "is outside mount"},

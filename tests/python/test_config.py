@@ -1,6 +1,7 @@
 import json
 import re
 import subprocess
+import sys
 from typing import get_origin
 
 import pytest
@@ -23,6 +24,23 @@ def test_auto_start_gets_the_bundled_program(tmp_path, form):
     version = subprocess.run([program, "--version"], env={}, capture_output=True, text=True)
     assert program.startswith("/")
     assert kvtier.__version__ in version.stdout
+
+
+def test_an_s3_tier_gets_this_interpreter(monkeypatch):
+    monkeypatch.delenv("KVTIER_PYTHON", raising=False)
+    text = str(read_config(config({"name": "s3", "type": "s3", "bucket": "b"})))
+    assert f'python: "{sys.executable}"' in text
+
+
+def test_the_command_passes_its_interpreter_to_the_program(monkeypatch):
+    monkeypatch.delenv("KVTIER_PYTHON", raising=False)
+    script = (
+        "import kvtier.__main__ as m; m.PROGRAM = '/bin/sh'; "
+        "m._run_program(['-c', 'echo \"$KVTIER_PYTHON\"'])"
+    )
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], text=True) == sys.executable + "\n"
+    )
 
 
 def test_a_given_executable_is_kept_even_if_it_is_the_librarys_default():
