@@ -46,7 +46,7 @@ target_compile_definitions(kvtier_objects PRIVATE KVTIER_VERSION="${PROJECT_VERS
 target_link_libraries(kvtier_objects
   PUBLIC tl::expected fmt::fmt Threads::Threads PkgConfig::isal PkgConfig::numa PkgConfig::sqlite
          PkgConfig::sodium PkgConfig::uring PkgConfig::yaml PkgConfig::zstd spdlog::spdlog)
-target_link_libraries(kvtier_objects PUBLIC PkgConfig::curl PkgConfig::pugixml)
+include(cmake/s3.cmake)
 include(cmake/gpu.cmake)
 add_library(kvtier_static STATIC)
 target_link_libraries(kvtier_static PUBLIC kvtier_objects)
