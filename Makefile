@@ -64,7 +64,13 @@ test-cpp: build
 	.venv/bin/cmake --build build/dev --target kvtier_tests
 	$(CTEST) --test-dir build/dev
 
-test-python: .venv/models.installed build
+# The S3 server of the tests and the benchmark.
+build/minio: | .venv/tools.installed
+	rm -rf $@.part
+	.venv/bin/python scripts/conda-install $@.part minio-server==2025.01.20.14.49.07
+	mv $@.part $@
+
+test-python: .venv/models.installed build build/minio
 	.venv/bin/cmake --build build/dev --target cuda_double
 	@scripts/apt-install redis-server
 	.venv/bin/python -m pytest tests/python

@@ -4,6 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 from hosts import ATTACHED, Host
+from s3_server import bucket, proxy, s3_server  # noqa: F401
 from support import config, disk_tier, memory_tier
 
 import kvtier
@@ -21,6 +22,7 @@ def _private_defaults(tmp_path_factory):
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         patch.delenv("KVTIER_CONFIG", raising=False)
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 
 
