@@ -12,6 +12,7 @@ import torch
 from rig import page_keys, prompt
 from sglang.srt.managers.cache_controller import HiCacheController
 from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
+from sglang.srt.model_executor.weight_checker import WeightChecker
 from sglang.srt.multimodal.cache.prefix_identity import MediaPrefixIdentity
 
 from kvtier.integrations.sglang import identity
@@ -54,6 +55,7 @@ CHANGES = {
     "pp size": ({}, {"pp_size": 2}),
     "pp rank": ({"pp_size": 2}, {"pp_size": 2, "rank": 1}),
     "latent pp rank": ({"kind": "mla", "pp_size": 2}, {"kind": "mla", "pp_size": 2, "rank": 1}),
+    "weight version": ({}, {"weight_version": "step 2"}),
     "weights_id": tuple({"options": {"weights_id": name}} for name in "ab"),
 }
 
@@ -81,11 +83,18 @@ def test_the_place_and_size_of_a_server_do_not_matter(start, model, tmp_path, mo
         "hicache_ratio": 3,
         "pages": 20,
     }
-    assert hits(start, {}, elsewhere, lambda: monkeypatch.setenv("SGLANG_LOG_MS", "1"))
+
+    def move():
+        for name in ("LOG_MS", "POD_NAME", "SERVICE_HOST", "ROUTER_PORT_80_TCP_PROTO"):
+            monkeypatch.setenv(f"SGLANG_{name}", "1")
+
+    assert hits(start, {}, elsewhere, move)
 
 
-def test_sglangs_variables_count(start, monkeypatch):
-    assert not hits(start, {}, {}, lambda: monkeypatch.setenv("SGLANG_DSA_FUSE_TOPK", "0"))
+# SGLang reads the second without declaring it.
+@pytest.mark.parametrize("name", ["SGLANG_DSA_FUSE_TOPK", "SGLANG_AITER_FP8_PREFILL_ATTN"])
+def test_sglangs_variables_count(start, monkeypatch, name):
+    assert not hits(start, {}, {}, lambda: monkeypatch.setenv(name, "0"))
 
 
 @pytest.mark.parametrize("replaced", [False, True])
@@ -118,15 +127,20 @@ def test_sglangs_keys_keep_adapters_salts_and_images_apart(start):
 
 
 @pytest.mark.parametrize(
-    "update", ["begin_weight_update", "update_weights_from_disk", "update_weights_from_ipc"]
+    ("owner", "update"),
+    [
+        (WeightUpdater, "begin_weight_update"),
+        (WeightUpdater, "update_weights_from_disk"),
+        (WeightUpdater, "update_weights_from_ipc"),
+        (WeightChecker, "_reset_tensors"),
+    ],
 )
-def test_nothing_is_read_or_written_after_a_live_update(start, caplog, update):
+def test_nothing_is_read_or_written_after_a_live_update(start, caplog, owner, update):
     engine = start()
     engine.save(page_keys(2))
-    with contextlib.suppress(
-        TypeError, AttributeError
-    ):  # There is no model. One that fails counts.
-        getattr(WeightUpdater, update)(None)
+    # There is no model, and an update that fails counts.
+    with contextlib.suppress(TypeError, AttributeError):
+        getattr(owner, update)(None)
     assert "the weights are being updated" in caplog.text
     assert engine.restore(prompt(2)) == []
     assert engine.backup(page_keys(2, first=1), torch.arange(32)) == 0

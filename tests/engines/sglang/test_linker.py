@@ -1,14 +1,18 @@
 """The linker, made by SGLang's factory over real device pools that lie in host memory."""
 
 import contextlib
-import time
+import threading
+from array import array
 
 import pytest
 import rig
 import torch
+from processes import eventually
+from sglang.srt.managers.req import Req
 from sglang.srt.mem_cache.base_prefix_cache import InsertParams
 from sglang.srt.mem_cache.cache_init_params import CacheInitParams
 from sglang.srt.mem_cache.hicache_storage import PoolHitPolicy, PoolTransfer
+from sglang.srt.sampling.sampling_params import SamplingParams
 
 from kvtier.integrations.sglang import KVTierLinker
 
@@ -52,16 +56,9 @@ def contents(linker, transfers):
     return pieces
 
 
-def wait_for_offload(linker):
-    deadline = time.monotonic() + 30
-    while not linker.num_completed_offloads():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 def offload(linker, transfers):
     assert linker.offload(transfers)
-    wait_for_offload(linker)
+    eventually(linker.num_completed_offloads)
     return linker.pop_completed_offload()
 
 
@@ -82,7 +79,7 @@ def test_what_the_radix_cache_inserts_another_engine_loads(link, mode):
     assert second.load_mode == (mode or "prefetch")
     indices = cache.token_to_kv_pool_allocator.alloc(3 * 64)
     cache.insert(InsertParams(key=rig.prompt(3, 64), value=indices))
-    wait_for_offload(first)
+    eventually(first.num_completed_offloads)
     cache.check_hicache_events()
     assert not cache.linker.pending_offloads
     saved = contents(first, [PoolTransfer("kv", device_indices=indices, keys=KEYS[:3])])
@@ -93,6 +90,20 @@ def test_what_the_radix_cache_inserts_another_engine_loads(link, mode):
     assert load(second, [kv(7, 2, 5)])
     assert contents(second, [kv(7, 2, 5)]) == saved
     assert contents(second, [kv(1, 3, 4, 6)]) == bystanders
+
+
+def test_a_queued_request_is_restored_without_stalling_the_scheduler(link, monkeypatch):
+    (_, first), (cache, second) = link(), link()
+    assert offload(first, [kv(1, 2, 3)])
+    answer, look_up = threading.Event(), second._lookup
+    monkeypatch.setattr(second, "_lookup", lambda *asked: answer.wait(5) and look_up(*asked))
+    request = Req("request", "", array("q", range(4 * 64 + 1)), SamplingParams())
+    cache.linker.prefetch(request)
+    assert cache.linker.prefetches
+    answer.set()
+    eventually(lambda: cache.linker.check_prefetch_events() or not cache.linker.prefetches)
+    request.init_next_round_input(cache)
+    assert request.prefix_len == 3 * 64
 
 
 @pytest.mark.parametrize("mode", [None, "layer_wise"])

@@ -2,11 +2,11 @@
 
 import re
 import shlex
-import time
 from pathlib import Path
 
 import pytest
 import torch
+from processes import eventually
 from rig import allocate, contents, page_keys, prompt, scribble
 from sglang.srt.mem_cache.base_prefix_cache import CacheRequestHandle
 from sglang.srt.mem_cache.hicache_storage import PoolHitPolicy, PoolTransfer
@@ -29,13 +29,6 @@ def laid_out(layout):
 def stats(config):
     with kvtier.open(config) as store:
         return store.stats()
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("zero_copy", [1, 0])
@@ -77,7 +70,7 @@ def test_the_documented_flags_fill_the_radix_cache(start, config, tmp_path, monk
     cache, request = start(**flags, pages=16).cache, CacheRequestHandle("request", 0)
     cache.prefetch_stop_policy = "wait_complete"
     cache.prefetch_from_storage(request, cache.root_node_handle(), prompt(6, 64).token_ids)
-    wait_for(lambda: cache.check_hicache_events() or cache.check_prefetch_progress(request))
+    eventually(lambda: cache.check_hicache_events() or cache.check_prefetch_progress(request))
     assert cache.pop_prefetch_loaded_tokens(request) == 5 * 64
     assert "kvtier:" not in caplog.text
 
@@ -259,7 +252,7 @@ def test_runs_uncached_until_the_store_opens(start, config, tmp_path, caplog):
     assert engine.backup(page_keys(2), indices) == 0
     assert engine.restore(prompt(2)) == []
     (tmp_path / "disk").unlink()
-    wait_for(lambda: engine.backup(page_keys(2), indices) == 2)
+    eventually(lambda: engine.backup(page_keys(2), indices) == 2)
     assert engine.restore(prompt(2)) == contents(engine.pool, indices)
 
 

@@ -3,18 +3,15 @@
 Those keys cover the tokens, the salt, the images and a LoRA adapter's id, and nothing else.
 """
 
-import hashlib
 import json
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import sglang
 import torch
 from sglang.srt import runtime_context
 from sglang.srt.arg_groups.arg_utils import namespace_of
-from sglang.srt.environ import envs
 
 from kvtier.integrations import UnsupportedError
 from kvtier.integrations.checkpoint import (
@@ -22,6 +19,7 @@ from kvtier.integrations.checkpoint import (
     fingerprint_checkpoint,
     process_start_time,
 )
+from kvtier.integrations.digest import digest
 from kvtier.integrations.namespace import ModelNamespace
 
 # A setting counts unless it is known not to, so one that a later release adds costs only hits.
@@ -30,7 +28,7 @@ _HARMLESS_GROUPS = frozenset(
 )
 _KEPT_FROM_THOSE = frozenset(
     {"c128_page_size", "device", "disable_hybrid_swa_memory", "enable_hisparse", "page_size"}
-    | {"enable_page_major_kv_layout", "enable_unified_memory"}
+    | {"enable_page_major_kv_layout", "enable_unified_memory", "weight_version"}
 )
 _HARMLESS_SETTING = re.compile(
     r"^_|_(dir|port|ports|addr|ip|socket|timeout|paths?|file|revision|worker_num|mb|ib_device)$"
@@ -40,7 +38,7 @@ _HARMLESS_SETTING = re.compile(
 )
 _HARMLESS_VARIABLE = re.compile(
     r"(^|_)(DIR|PATH|PORT|IP|ID|ADDR|URL|KEY|LOG|TIMEOUT|TRACE|PROFILE|METRICS|OTLP|HICACHE"
-    r"|MOONCAKE|DISAGGREGATION|IS_FIRST_RANK_ON_NODE)(_|$)"
+    r"|MOONCAKE|DISAGGREGATION|IS_FIRST_RANK_ON_NODE|POD|SERVICE)(_|$)|_(HOST|NAME)$"
 )
 _FORMATS_READ_FROM_FILES = frozenset(
     {"auto", "bitsandbytes", "fastsafetensors", "gguf", "instanttensor", "layered", "mistral", "pt"}
@@ -63,9 +61,7 @@ class Identity:
         self._variables = {
             name: value
             for name, value in os.environ.items()
-            if name.startswith("SGLANG_")
-            and hasattr(envs, name)
-            and not _HARMLESS_VARIABLE.search(name)
+            if name.startswith("SGLANG_") and not _HARMLESS_VARIABLE.search(name)
         }
 
     def namespace(self) -> dict[str, str]:
@@ -85,7 +81,7 @@ class Identity:
         return ModelNamespace(
             engine=f"sglang {sglang.__version__}",
             model=self._model_config.get("model_type", ""),
-            settings=digest([relevant, _without_origin(self._model_config), self._variables]),
+            settings=digest([relevant, self._model_config, self._variables]),
             weights=digest([self._weights_id or self._checkpoints(), self._additions()]),
             dtype=f"{self._model.dtype} kv={settings['kv_cache_dtype']}",
             quantization=str(self._model.quantization),
@@ -144,31 +140,6 @@ class Identity:
             return None
         path = find_checkpoint(name, revision, self._settings["download_dir"])
         return fingerprint_checkpoint(path, loaded_after=process_start_time())
-
-
-def digest(value: object) -> str:
-    """Hashes plain data, equally in every process."""
-    return hashlib.sha256(repr(_ordered(value)).encode()).hexdigest()
-
-
-def _ordered(value: Any) -> object:
-    if isinstance(value, Mapping):
-        return sorted((str(name), repr(_ordered(item))) for name, item in value.items())
-    if isinstance(value, set | frozenset):
-        return sorted(repr(_ordered(item)) for item in value)
-    if isinstance(value, list | tuple):
-        return [_ordered(item) for item in value]
-    if repr(value) == object.__repr__(value):  # That has only an address.
-        return [type(value).__qualname__, _ordered(vars(value))]
-    return value
-
-
-def _without_origin(config: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        name: _without_origin(value) if isinstance(value, Mapping) else value
-        for name, value in config.items()
-        if name not in ("_name_or_path", "_commit_hash")
-    }
 
 
 def _accelerator() -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -62,10 +63,11 @@ class _DevicePages(Blocks):
 
 
 class KVTierLinker(UnifiedCacheLinker):
-    """SGLang's `dynamic` linker. The scheduler calls it, and two threads move the pages."""
+    """SGLang's `dynamic` linker. The scheduler calls it, and its threads wait for the store."""
 
     # SGLang recomputes after a failed prefetch, but aborts the requests of a failed layer.
     load_mode = "prefetch"
+    prefetch_async_lookup = True  # Or a slow store would stall every running request.
 
     def __init__(
         self,
@@ -105,14 +107,24 @@ class KVTierLinker(UnifiedCacheLinker):
         # Calls follow a stream, and an idle one keeps them from waiting for later forward passes.
         device = group.entries[0].kv_buffer[0].device
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # type: ignore[no-untyped-call]
-        self._loader = ThreadPoolExecutor(1, "kvtier-load")
-        self._writer = ThreadPoolExecutor(1, "kvtier-offload")
+        # A new thread is on GPU 0, where its first call would make a context for every rank.
+        use_device = functools.partial(torch.cuda.set_device, device) if self._stream else None
+        self._threads = [
+            ThreadPoolExecutor(1, f"kvtier-{job}", use_device)
+            for job in ("lookup", "load", "offload")
+        ]
+        self._finder, self._loader, self._writer = self._threads
         self._queued: dict[str, list[PoolTransfer]] = {}
         self._offloads: collections.deque[Future[bool]] = collections.deque()
 
     def lookup(self, rid: str, transfers: list[PoolTransfer]) -> list[int]:
         nothing: list[int] = []
         return self._session.attempt(nothing, self._lookup, transfers)
+
+    def submit_lookup(
+        self, rid: str, transfers: list[PoolTransfer], peer_hint: str | None = None
+    ) -> Future[list[int]]:
+        return self._finder.submit(self.lookup, rid, transfers)
 
     def prefetch(self, transfers: list[PoolTransfer]) -> Future[bool] | None:
         if not (resolved := self._resolve(transfers)):
@@ -157,7 +169,7 @@ class KVTierLinker(UnifiedCacheLinker):
 
     def reset(self) -> None:
         """Waits for every transfer. The store keeps its pages, which other engines may be using."""
-        for thread in (self._loader, self._writer):
+        for thread in self._threads:
             with contextlib.suppress(RuntimeError):  # It has been shut down, and is idle.
                 thread.submit(int).result()
         self._queued.clear()
@@ -165,8 +177,8 @@ class KVTierLinker(UnifiedCacheLinker):
         self.layer_done_counter.reset()
 
     def close(self) -> None:
-        self._loader.shutdown()
-        self._writer.shutdown()
+        for thread in self._threads:
+            thread.shutdown()
         self._session.close()
 
     def _resolve(self, transfers: list[PoolTransfer]) -> list[PoolTransfer]:

@@ -10,7 +10,7 @@ from sglang.srt.mem_cache.hicache_storage import l3_page_span
 
 import kvtier
 from kvtier.integrations import UnsupportedError
-from kvtier.integrations.sglang.identity import digest
+from kvtier.integrations.digest import digest
 
 _log = logging.getLogger("kvtier")
 _GEOMETRY = (

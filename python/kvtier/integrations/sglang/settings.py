@@ -9,6 +9,9 @@ from sglang.srt.mem_cache.hybrid_cache.hybrid_cache_controller import HybridCach
 _OWN_OPTIONS = frozenset({"config", "weights_id"})
 _SGLANG_OPTIONS = frozenset(
     {"allocator", "backend_name", "class_name", "file_storage_path", "interface_v1", "module_path"}
+    # A decode server that offloads hands these on as well.
+    | {"hicache_storage_pass_prefix_keys", "prefetch_threshold", "prefetch_timeout_base"}
+    | {"prefetch_timeout_per_ki_token"}
 )
 _SMALLEST_GOOD_PAGE = 16
 

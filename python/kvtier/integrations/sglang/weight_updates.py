@@ -17,9 +17,12 @@ begun = threading.Event()
 def watch() -> None:
     """From now on, sets `begun` before any update touches the weights."""
     from sglang.srt.model_executor.model_runner_components.weight_updater import WeightUpdater
+    from sglang.srt.model_executor.weight_checker import WeightChecker
 
     for name in _UPDATES:
         setattr(WeightUpdater, name, _announced(getattr(WeightUpdater, name)))
+    # /weights_checker can fill the weights with noise, to test the update that should follow.
+    WeightChecker._reset_tensors = _announced(WeightChecker._reset_tensors)
 
 
 def _announced(update: Callable[..., Any]) -> Callable[..., Any]:
