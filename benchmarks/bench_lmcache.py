@@ -3,11 +3,16 @@
 import mmap
 import os
 import select
+import sys
 
 os.environ.update(LMCACHE_TRACK_USAGE="false", DO_NOT_TRACK="1", LMCACHE_LOG_LEVEL="ERROR")
 
 import contest
 import harness
+
+sys.path += [str(contest.ROOT / "tests" / folder) for folder in ("engines/lmcache", "python")]
+
+import lmcache_server
 import numpy as np
 import torch
 from lmcache.v1.distributed.api import MemoryResidency, MemorySegment, MemoryTags, ObjectKey
@@ -15,6 +20,7 @@ from lmcache.v1.distributed.l2_adapters import create_l2_adapter
 from lmcache.v1.distributed.l2_adapters.fs_l2_adapter import FSL2AdapterConfig
 from lmcache.v1.distributed.l2_adapters.fs_native_l2_adapter import FSNativeL2AdapterConfig
 from lmcache.v1.distributed.l2_adapters.native_plugin_l2_adapter import NativePluginL2AdapterConfig
+from lmcache.v1.distributed.storage_controllers.utils import L2AdapterDescriptor
 from lmcache.v1.memory_management import MemoryFormat, MemoryObjMetadata, TensorMemoryObj
 
 CHUNK_TOKENS = 256
@@ -54,6 +60,13 @@ def lifeboat(config):
     return Adapter({"lifeboat_config": config})
 
 
+def attach(arena: contest.Arena, config, adapter) -> None:
+    """Lists the adapter in a server with an engine, whose controllers would take its results."""
+    server = arena.cleanup.enter_context(lmcache_server.Server(lmcache_server.MODULE))
+    server.register("m")
+    server.manager.l2_adapters = lambda: [(L2AdapterDescriptor(0, config), adapter)]
+
+
 def as_object(row: np.ndarray, shape: harness.Shape) -> TensorMemoryObj:
     size = torch.Size([2 - shape.mla, shape.layers, CHUNK_TOKENS, shape.kv_heads * shape.head_size])
     layout = MemoryFormat.KV_MLA_FMT if shape.mla else MemoryFormat.KV_2LTD
@@ -81,6 +94,7 @@ def main() -> None:
         adapters = {name: create_l2_adapter(config) for name, config in configs.items()}
         if config := arena.lifeboat_config():
             adapters["Lifeboat"] = lifeboat(config)
+        attach(arena, configs["kvtier"], adapters["kvtier"])
         for adapter in adapters.values():
             arena.cleanup.callback(adapter.close)
         objects = [as_object(row, shape) for row in rows]

@@ -92,10 +92,13 @@ Result<std::string> LmcacheFlags(const EngineOptions& options, Json own) {
     }
     own["models"][options.models[i]]["engine_settings"] = options.engine_settings[i];
   }
-  return EndingIn("--l2-adapter", {{"type", "native_plugin"},
-                                   {"module_path", "kvtier.integrations.lmcache"},
-                                   {"class_name", "KVTierConnector"},
-                                   {"adapter_params", own}});
+  return EndingIn(
+      R"(--server-module '{"module_path":"kvtier.integrations.lmcache.server_module"}' )"
+      "--l2-adapter",
+      {{"type", "native_plugin"},
+       {"module_path", "kvtier.integrations.lmcache"},
+       {"class_name", "KVTierConnector"},
+       {"adapter_params", own}});
 }
 
 }  // namespace

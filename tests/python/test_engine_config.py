@@ -38,7 +38,7 @@ def test_vllm_recomputes_what_fails_to_load(choice):
 
 def test_each_lmcache_model_has_its_own_settings():
     flags = printed_flags(*LMCACHE, "--model", AWKWARD_NAME, "--engine-settings=--dtype [a,b]")
-    assert json.loads(flags[1])["adapter_params"]["models"] == {
+    assert json.loads(flags[-1])["adapter_params"]["models"] == {
         "m": {"engine_settings": "vllm"},
         AWKWARD_NAME: {"engine_settings": "--dtype [a,b]"},
     }

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 from hosts import with_host, with_storage
-from lmcache_server import CHUNK_BYTES, SETTINGS, Server, flags, prompt
+from lmcache_server import CHUNK_BYTES, MODULE, SETTINGS, Server, flags, prompt
 from processes import eventually
 from support import config, disk_tier, memory_tier, payload
 
@@ -54,6 +54,56 @@ def test_what_the_keys_hide_stays_apart(filled, model, change):
         Path(model, change).write_bytes(b"WEIGHTS")
     with Server(flags(filled, model, **options)) as server:
         assert server.restore(prompt(model)) == 0
+
+
+@pytest.mark.parametrize(
+    ("driver", "changes"),
+    [
+        ("engine", [{"dtype": "float16"}, {"block": 8}]),
+        ("lmcache", [{"dtype": "float16"}, {"block": 8}, {"heads": 4}, {"order": "HND"}]),
+    ],
+)
+def test_another_layout_misses_though_the_settings_were_left_alone(disk, model, driver, changes):
+    found = []
+    for change in [{}, *changes, {}]:
+        with Server(flags(disk, model)) as server:
+            server.register(model, driver=driver, **change)
+            found.append(server.restore(prompt(model)))
+            server.store(prompt(model))
+    assert found == [0, *[0] * len(changes), 6]
+
+
+def test_a_serde_finds_no_chunk_that_was_written_without_it(filled, model, caplog):
+    with Server(flags(filled, model, {"serde": {"type": "fp8"}})) as server:
+        assert server.restore(prompt(model)) == 0
+        server.store(prompt(model))  # An unchanged key would keep its first, longer bytes.
+        assert server.restore(prompt(model), exact=False) == 6
+
+
+@pytest.mark.parametrize("driver", ["engine", "lmcache"])
+def test_a_layout_that_changes_under_a_running_server_ends_caching(disk, model, driver, caplog):
+    with Server(flags(disk, model)) as server:
+        end = server.register(model, driver=driver)
+        server.store(prompt(model))
+        end()
+        end = server.register(model, driver=driver)
+        assert server.restore(prompt(model)) == 6
+        end()
+        server.register(model, driver=driver, dtype="float16")
+        assert server.restore(prompt(model)) == 0
+        server.store(prompt(model))
+        assert server.restore(prompt(model)) == 0
+    assert "different dtypes or shapes" in caplog.text
+
+
+def test_an_unseen_layout_is_refused(filled, model, caplog):
+    with Server(flags(filled, model)[len(MODULE) :]) as server:
+        assert server.restore(prompt(model)) == 0
+    assert " ".join([MODULE[0], repr(MODULE[1])]) in caplog.text
+    with Server(flags(filled, model)) as server:
+        server.registered.add(model)
+        assert server.restore(prompt(model)) == 0
+    assert "no engine has registered" in caplog.text
 
 
 def test_models_on_one_server_share_only_if_their_files_are_equal(filled, model, caplog):

@@ -13,8 +13,9 @@ from typing import Any
 import kvtier
 from kvtier._config import ConfigLike
 from kvtier.integrations import UnsupportedError
-from kvtier.integrations.lmcache.keys import Lineage, split_keys
+from kvtier.integrations.lmcache.keys import Lineage, model_of, own_keys
 from kvtier.integrations.lmcache.model import Model
+from kvtier.integrations.lmcache.server_module import EngineLayouts, server_of
 
 _log = logging.getLogger("kvtier")
 _OPEN_WAIT_S = 5.0
@@ -54,6 +55,7 @@ class KVTierConnector:
         except (TypeError, ValueError) as error:
             self._close_models()
             raise kvtier.ConfigError(f"adapter_params of {name!r}: {error}") from None
+        self._server: tuple[EngineLayouts, str] | None = None  # LMCache makes it after this.
         self._lock = threading.Lock()
         self._tickets = itertools.count()
         self._done: list[_Completion] = []
@@ -103,6 +105,11 @@ class KVTierConnector:
         for model in self._models.values():
             model.connection.close()
 
+    def _layout_of(self, model: str) -> str:
+        self._server = self._server or server_of(self)
+        layouts, serde = self._server
+        return layouts.layout_of(model)[:32] + serde[:16]
+
     def _find(self, store: kvtier.Store, keys: list[bytes]) -> list[bool]:
         found = store.contains(keys)
         if not all(found):
@@ -133,10 +140,11 @@ class KVTierConnector:
             if time.monotonic() - queued_at > _LONGEST_QUEUED_S:
                 raise TimeoutError("the store is too far behind")
             if names:
-                name, keys = split_keys(names)
+                registered, name = model_of(names)
                 if name not in self._models:
                     raise UnsupportedError(f"{name!r} is not among the `models` of adapter_params")
                 if store := self._models[name].store():
+                    keys = own_keys(names, name, self._layout_of(registered))
                     results = list(map(bool, work(store, keys)))
         except Exception as error:
             problem = str(error)

@@ -9,18 +9,23 @@ _FEWEST_HASH_DIGITS = 32
 _LAYOUT_MARK = "##lmcache-"  # LMCache adds this to a model's name, and then a layout's.
 
 
-def split_keys(names: Sequence[str]) -> tuple[str, list[bytes]]:
-    """Returns the model of a batch, and each key without it, so that copies of a model share."""
+def model_of(names: Sequence[str]) -> tuple[str, str]:
+    """Returns a batch's model as its engine registered it, and as the engine's user named it."""
     first = names[0].split("@")
     if len(first) not in (4, 5):
         raise UnsupportedError(f"this LMCache has keys of an unknown form, such as {names[0]!r}")
     if len(first[3]) < _FEWEST_HASH_DIGITS:
         raise UnsupportedError("LMCache's hashes are too short; use --hash-algorithm blake3")
-    decorated = first[0] + "@"
-    if not all(name.startswith(decorated) for name in names):
+    # Whatever sorts between two strings has the prefix that they share.
+    if not (min(names).startswith(first[0] + "@") and max(names).startswith(first[0] + "@")):
         raise UnsupportedError("LMCache has mixed models in one batch")
-    model = first[0].partition(_LAYOUT_MARK)[0]
-    return model, [name[len(model) :].encode(errors="surrogatepass") for name in names]
+    return first[0], first[0].partition(_LAYOUT_MARK)[0]
+
+
+def own_keys(names: Sequence[str], model: str, layout: str) -> list[bytes]:
+    """Puts the layout in place of the model's name, so that copies of a model share."""
+    start = len(model)
+    return [(layout + name[start:]).encode(errors="surrogatepass") for name in names]
 
 
 class Lineage:

@@ -23,8 +23,8 @@ _UNKEYED = {
 class Model:
     """Has a store while the weights on disk are those that it fingerprinted.
 
-    The engine is another process, and its keys name only the model. So the operator states the
-    rest of what decides the bytes, as `engine_settings`.
+    The engine is another process, and tells LMCache only its model's name and its cache's layout.
+    So the operator states the rest of what decides the bytes, as `engine_settings`.
     """
 
     def __init__(
