@@ -63,3 +63,9 @@ def shared_memory(pid):
     """The inodes of the shareable memory that a process maps."""
     lines = Path(f"/proc/{pid}/maps").read_text().splitlines()
     return {int(line.split()[4]) for line in lines if "memfd:kvtier" in line}
+
+
+def named_shared_memory():
+    """What /dev/shm holds, less what multiprocessing and torch make for other programs."""
+    names = (path.name for path in Path("/dev/shm").iterdir())
+    return {name for name in names if not name.startswith(("psm_", "sem.mp-", "torch_"))}

@@ -5,12 +5,12 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import fault_scenarios
 import pytest
 from chains import chain, hits, put
 from fault_scenarios import stack
+from processes import named_shared_memory
 
 import kvtier
 
@@ -32,7 +32,7 @@ def run(*arguments, prefix=()):
 def test_kill_9_keeps_what_was_promised_and_revives_nothing(tmp_path, durability):
     rng = random.Random(1)
     promises = {"kept": [], "gone": []}
-    shared_memory = set(Path("/dev/shm").iterdir())
+    shared_memory = named_shared_memory()
     for life in range(10):
         arguments = command("write_until_killed", tmp_path, life, durability)
         with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True) as writer:
@@ -53,7 +53,7 @@ def test_kill_9_keeps_what_was_promised_and_revives_nothing(tmp_path, durability
             assert hits(store, unsettled) == len(unsettled)
     assert promises["kept"]
     assert promises["gone"]
-    assert set(Path("/dev/shm").iterdir()) <= shared_memory
+    assert named_shared_memory() <= shared_memory
 
 
 @pytest.mark.parametrize(

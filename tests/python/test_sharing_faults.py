@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from chains import chain, hits, put
 from hosts import TrippedError, at_once, await_clients, pinned_bytes, role, with_host, with_storage
-from processes import PATIENCE_S, eventually
+from processes import PATIENCE_S, eventually, named_shared_memory
 from support import MISS, OK
 
 import kvtier
@@ -44,9 +44,9 @@ each_operation = pytest.mark.parametrize(
 
 @pytest.fixture(autouse=True)
 def _nothing_is_left_in_dev_shm():
-    before = set(Path("/dev/shm").iterdir())
+    before = named_shared_memory()
     yield
-    assert set(Path("/dev/shm").iterdir()) <= before
+    assert named_shared_memory() <= before
 
 
 @pytest.fixture(scope="module")
