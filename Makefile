@@ -23,6 +23,8 @@ CXX_FILES = $(shell find benchmarks include src tests -name '*.h' -o -name '*.cc
 TIDY_FILES = $(filter %.cc,$(CXX_FILES))
 PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
+# These tests often wait for a disk or a deadline, so even two cores have room for four.
+WORKERS := --numprocesses 4 --dist worksteal
 
 .PHONY: help build demo bench bench-codec bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
   fuzz format wheel clean packages
@@ -73,7 +75,7 @@ build/minio: | .venv/tools.installed
 test-python: .venv/models.installed build build/minio
 	.venv/bin/cmake --build build/dev --target cuda_double
 	@scripts/apt-install redis-server
-	.venv/bin/python -m pytest tests/python
+	.venv/bin/python -m pytest $(WORKERS) tests/python
 
 test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GPU
 	.venv/bin/cmake --build build/dev --target kvtier_gpu_hardware_tests
@@ -102,7 +104,7 @@ bench-engine-%: .venv/models.installed build build/engines/%/installed build/pee
 	build/engines/$*/bin/python benchmarks/bench_$*.py $(ARGS)
 
 test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
-	.venv/bin/python -m pytest tests/packaging
+	.venv/bin/python -m pytest $(WORKERS) tests/packaging
 
 comma := ,
 # $(call sanitize,FOLDER,SANITIZERS,TARGET)
