@@ -37,11 +37,11 @@ uint64_t BytesOf(Pieces pieces) { return BytesIn(pieces, {0, UINT64_MAX}); }
 }  // namespace
 
 Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string name_space,
-                 std::shared_ptr<HoldBudget> hold_budget)
+                 const std::shared_ptr<HoldBudget>& hold_budget)
     : Backend(pool->timeouts()),
       pool_(std::move(pool)),
       tally_(pool_->TallyOf(tenant)),
-      hold_budget_(hold_budget ? std::move(hold_budget) : pool_->hold_budget()),
+      hold_budget_(hold_budget ? hold_budget : pool_->hold_budget()),
       scope_(std::make_shared<Scope>(std::move(tenant), std::move(name_space), 0)),
       readers_(pool_->JoinReaders(scope_->stamp().id)),
       losses_reported_(Losses()) {}
@@ -71,7 +71,7 @@ size_t Session::Lookup(Keys keys) {
   });
   tally_.CountLookup(keys.size(), run);
   if (run > 0 && unread_lookups_.load(std::memory_order_relaxed) < kMaxUnreadLookups &&
-      ++unread_lookups_ == kMaxUnreadLookups) {
+      unread_lookups_.fetch_add(1) + 1 == kMaxUnreadLookups) {
     const std::scoped_lock lock(mutex_);
     readers_ = nullptr;
   }

@@ -18,7 +18,7 @@ class Session final : public Backend {
   /// `tenant` must be one of the pool's. Views and reservations draw on `hold_budget`, or else on
   /// the pool's.
   Session(std::shared_ptr<Pool> pool, std::string tenant, std::string name_space,
-          std::shared_ptr<HoldBudget> hold_budget = nullptr);
+          const std::shared_ptr<HoldBudget>& hold_budget = nullptr);
 
   size_t Lookup(Keys keys) override;
   Statuses Find(Keys keys, Probe probe) override;
