@@ -4,11 +4,14 @@
 #include <bit>
 #include <cstring>
 
+#include "kvtier/store.h"
+
 namespace kvtier {
 namespace {
 
 constexpr uint32_t kMagic = 0x5254564B;  // "KVTR"
 constexpr uint8_t kRawCodec = 0;
+constexpr uint8_t kBytePlanesCodec = 1;
 constexpr size_t kTableBytesPerChunk = sizeof(uint64_t) + sizeof(uint32_t);
 
 struct Fixed {
@@ -27,7 +30,20 @@ struct Fixed {
 
   bool operator==(const Fixed&) const = default;
 };
-static_assert(sizeof(Fixed) == 64);
+static_assert(sizeof(Fixed) == kFixedHeaderBytes);
+
+/// Whether a header is intact, of this format, and long enough for the chunks that it claims.
+bool IsSound(std::span<const std::byte> header) {
+  if (header.size() < sizeof(Fixed) || !HasValidCrc(header)) return false;
+  const auto fixed = Load<Fixed>(header.data());
+  return fixed.magic == kMagic && fixed.version == kFormatVersion &&
+         fixed.header_bytes == header.size() && fixed.size > 0 && fixed.size <= kMaxBlockBytes &&
+         sizeof(Fixed) + ChunkCount(fixed.size) * kTableBytesPerChunk < header.size();
+}
+
+std::byte* LengthsIn(std::span<std::byte> header, uint64_t chunks) {
+  return header.data() + sizeof(Fixed) + chunks * sizeof(uint64_t);
+}
 
 Fixed FixedPart(const BlockInfo& block, Digest parent) {
   return {.magic = kMagic,
@@ -68,6 +84,10 @@ bool HasValidCrc(std::span<const std::byte> bytes) {
 }
 
 bool HeaderMatches(std::span<const std::byte> header, const BlockInfo& block) {
+  if (block.scope == nullptr) {
+    return IsSound(header) && Load<Fixed>(header.data()).size == block.size &&
+           ClaimedWriteId(header) == block.write_id;
+  }
   if (header.size() != HeaderBytes(block) || !HasValidCrc(header)) return false;
   if (Load<Fixed>(header.data()) != FixedPart(block, ParentOf(header))) return false;
   const std::byte* at =
@@ -97,6 +117,46 @@ void StartHeader(std::span<std::byte> header, const BlockInfo& block, Digest par
   for (const std::string_view name : Names(block)) {
     at = std::ranges::copy(std::as_bytes(std::span(name)), at).out;
   }
+}
+
+uint32_t ClaimedHeaderBytes(std::span<const std::byte> start) {
+  return start.size() < sizeof(Fixed) ? 0 : Load<Fixed>(start.data()).header_bytes;
+}
+
+uint64_t ClaimedWriteId(std::span<const std::byte> start) {
+  return start.size() < sizeof(Fixed) ? 0 : Load<Fixed>(start.data()).write_id;
+}
+
+void PackHeader(std::span<std::byte> packed, std::span<const std::byte> header,
+                std::span<const uint32_t> lengths) {
+  std::ranges::copy(header, packed.begin());
+  std::byte* table = LengthsIn(packed, lengths.size());
+  if (std::memcmp(table, lengths.data(), lengths.size_bytes()) == 0) return;
+  std::memcpy(table, lengths.data(), lengths.size_bytes());
+  Emit(packed.data() + offsetof(Fixed, codec), kBytePlanesCodec);
+  if (HasValidCrc(header)) SealWithCrc(packed);  // Damage must not be sealed in.
+}
+
+std::vector<uint64_t> UnpackHeader(std::span<std::byte> header, BlockInfo& block) {
+  if (!IsSound(header)) return {};
+  const auto fixed = Load<Fixed>(header.data());
+  if (fixed.codec > kBytePlanesCodec) return {};
+  block.size = fixed.size;
+  block.write_id = fixed.write_id;
+  const uint64_t chunks = ChunkCount(fixed.size);
+  std::vector<uint64_t> starts = {header.size()};
+  starts.reserve(chunks + 1);
+  std::byte* at = LengthsIn(header, chunks);
+  for (uint64_t chunk = 0; chunk < chunks; ++chunk) {
+    const auto raw = static_cast<uint32_t>(ChunkRange(chunk, fixed.size).size());
+    const auto stored = Load<uint32_t>(at);
+    if (stored == 0 || stored > raw) return {};
+    starts.push_back(starts.back() + stored);
+    at = Emit(at, raw);
+  }
+  Emit(header.data() + offsetof(Fixed, codec), kRawCodec);
+  SealWithCrc(header);
+  return starts;
 }
 
 void SetChunkCrc(std::span<std::byte> header, uint64_t chunk, uint64_t crc) {

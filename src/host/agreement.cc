@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "host/open_shared.h"
 
 namespace kvtier {
 namespace {
@@ -16,9 +17,10 @@ std::vector<Folder> FoldersOf(const Config& config) {
   std::vector<Folder> folders;
   const auto add = [&](const TierConfig& tier) {
     if (!tier.enabled) return;
+    const bool may_hang = KeepsObjects(tier);
     for (const std::filesystem::path& path : tier.paths) {
       struct stat info{};
-      if (stat(path.c_str(), &info) != 0) info = {};
+      if (may_hang || stat(path.c_str(), &info) != 0) info = {};
       folders.push_back({path.native(), info.st_dev, info.st_ino});
     }
   };

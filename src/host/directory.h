@@ -6,11 +6,9 @@
 
 #include "base/descriptor.h"
 #include "kvtier/status.h"
+#include "pool/removal_log.h"
 
 namespace kvtier {
-
-/// By scope id. A scope that was never cleared is not listed, and has generation 0.
-using Generations = std::map<uint64_t, uint64_t>;
 
 /// Raises each generation in `into` to that in `from`.
 void Merge(Generations& into, const Generations& from);

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <future>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "base/error.h"
+#include "base/filesystem.h"
 #include "host/missed_removals.h"
 
 namespace kvtier {
@@ -35,6 +37,18 @@ uint64_t DirectorySet::Raise(uint64_t scope_id) {
   return std::exchange(generation, std::max(generation + 1, WallNanoseconds()));
 }
 
+uint64_t DirectorySet::RaiseTo(uint64_t scope_id, uint64_t generation) {
+  const std::scoped_lock lock(mutex_);
+  uint64_t& own = generations_[scope_id];
+  if (own < generation) ++raises_;
+  return std::exchange(own, std::max(own, generation));
+}
+
+Generations DirectorySet::AllGenerations() {
+  const std::scoped_lock lock(mutex_);
+  return generations_;
+}
+
 Result<> DirectorySet::Save(uint64_t scope_id, Deadline deadline) {
   if (open_.empty() && absent_.empty() && idle_.empty()) return {};
   return RunUntil(deadline, [this, scope_id] {
@@ -54,6 +68,24 @@ Result<> DirectorySet::NoteRemoved(ScopeStamp stamp, std::span<const Digest> dig
   if ((absent_.empty() && idle_.empty()) || digests.empty()) return {};
   return RunUntil(deadline,
                   [this, notes = RemoveNotes(stamp, digests)] { return NoteForAbsent(notes); });
+}
+
+Result<> DirectorySet::Remember(const std::string& name, std::string text, Deadline deadline) {
+  return RunUntil(deadline, [this, name, text = std::move(text)]() -> Result<> {
+    for (const Directory& directory : open_)
+      KVTIER_TRY(ReplaceFileDurably(directory.folder() / name, text));
+    return {};
+  });
+}
+
+Result<std::string> DirectorySet::Recall(const std::string& name, Deadline deadline) {
+  const auto texts = std::make_shared<std::set<std::string>>();
+  KVTIER_TRY(RunUntil(deadline, [this, name, texts] {
+    for (const Directory& directory : open_)
+      texts->insert(ReadFileIfAny(directory.folder() / name).value_or(""));
+    return Result<>();
+  }));
+  return texts->size() == 1 ? *texts->begin() : "";
 }
 
 Result<> DirectorySet::RunUntil(Deadline deadline, std::function<Result<>()> step) {

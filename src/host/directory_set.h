@@ -28,10 +28,14 @@ class DirectorySet final : public RemovalLog {
 
   uint64_t Generation(uint64_t scope_id) override;
   uint64_t Raise(uint64_t scope_id) override;
+  uint64_t RaiseTo(uint64_t scope_id, uint64_t generation) override;
+  Generations AllGenerations() override;
   Result<> Save(uint64_t scope_id, Deadline deadline) override;
   Result<> CatchUp(Deadline deadline) override;
   Result<> NoteRemoved(ScopeStamp stamp, std::span<const Digest> digests,
                        Deadline deadline) override;
+  Result<> Remember(const std::string& name, std::string text, Deadline deadline) override;
+  Result<std::string> Recall(const std::string& name, Deadline deadline) override;
 
  private:
   /// Runs file I/O on a thread, so that a stalled drive cannot hold the caller past the deadline.

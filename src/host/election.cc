@@ -16,7 +16,7 @@
 #include "base/unix_socket.h"
 #include "block/identity.h"
 #include "host/directory.h"
-#include "host/open_pool.h"
+#include "host/open_shared.h"
 
 namespace kvtier {
 namespace {
@@ -46,6 +46,8 @@ std::string FallbackSocketName(const Config& config) {
   for (const TierConfig& tier : config.tiers) {
     if (!tier.enabled) continue;
     for (const std::filesystem::path& path : tier.paths) drives += Hash64(path.native(), 0);
+    if (const S3Config& s3 = tier.s3; tier.type == TierType::kS3)
+      drives += Hash64(s3.prefix, Hash64(s3.bucket, Hash64(s3.endpoint_url)));
   }
   return drives == 0 ? "socket" : fmt::format("socket-{:016x}", drives);
 }
@@ -57,7 +59,7 @@ std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
   std::error_code error;
   const auto add = [&](const TierConfig& tier) {
     for (const std::filesystem::path& path : tier.paths) {
-      if (!tier.enabled || !Directory::Prepare(path)) continue;
+      if (!tier.enabled || KeepsObjects(tier) || !Directory::Prepare(path)) continue;
       const std::filesystem::path folder = absolute(Directory::FolderFor(path), error);
       // One directory can have two names.
       if (std::ranges::none_of(places, [&](const auto& other) {

@@ -16,6 +16,7 @@
 #include "device/memory_device.h"
 #include "host/directory_set.h"
 #include "host/missed_removals.h"
+#include "host/open_shared.h"
 #include "tier/extent_tier.h"
 #include "tier/inventory.h"
 
@@ -33,14 +34,16 @@ struct Draft {
   std::vector<std::filesystem::path> folders;
   std::string problems;
   MissedRemovals missed;
+  std::unique_ptr<SharedDraft> shared;
+  bool is_fallback = false;
 };
 
-bool OnDisk(const TierConfig& tier) { return IsDisk(tier.type); }
+bool Persists(const TierConfig& tier) { return IsPersistent(tier.type); }
 
 /// A tier that the tenants do not name is the fallback. It is divided like the first disk tier.
 std::vector<Quota> QuotasOn(const TierConfig& tier, const Config& config) {
   const auto first_disk = std::ranges::find_if(
-      config.tiers, [](const TierConfig& each) { return each.enabled && OnDisk(each); });
+      config.tiers, [](const TierConfig& each) { return each.enabled && Persists(each); });
   std::vector<Quota> quotas;
   uint64_t total = 0;
   for (const TenantConfig& tenant : config.host.tenants) {
@@ -82,7 +85,19 @@ class Opener {
 
   Result<std::unique_ptr<Pool>> Open() {
     KVTIER_TRY(CheckTenantTags(config_));
-    for (const TierConfig& tier : config_.tiers) KVTIER_TRY(OpenVolumes(tier));
+    // The probes of shared tiers run while the others open.
+    for (const TierConfig& tier : config_.tiers) {
+      Draft& draft = drafts_.emplace_back(Draft{tier});
+      if (tier.enabled && KeepsObjects(tier))
+        draft.shared =
+            std::make_unique<SharedDraft>(tier, config_, QuotasOn(tier, config_), environment_);
+    }
+    for (Draft& draft : drafts_) {
+      if (!draft.shared) KVTIER_TRY(OpenVolumes(draft));
+    }
+    for (Draft& draft : drafts_) {
+      if (draft.shared) draft.problems = draft.shared->Problem();
+    }
     KVTIER_TRY(ConsiderFallback());
     KVTIER_TRY(CheckEnoughOpened());
     KVTIER_TRY(CatchUpOnRemovals());
@@ -102,18 +117,21 @@ class Opener {
         return tl::unexpected(applied.error());
       }
     }
+    for (Liaison& liaison : pool->liaisons()) liaison.AwaitStart(Now() + kProbePatience);
+    for (ObjectTier* tier : pool->stack().shared()) tier->janitor().AwaitScan(patience);
     return pool;
   }
 
  private:
   [[nodiscard]] bool Opened(bool (*is_kind)(const TierConfig&)) const {
     return std::ranges::any_of(drafts_, [&](const Draft& draft) {
-      return !draft.volumes.empty() && is_kind(draft.config);
+      return (draft.shared ? draft.problems.empty() : !draft.volumes.empty()) &&
+             is_kind(draft.config);
     });
   }
 
-  Result<> OpenVolumes(const TierConfig& tier) {
-    Draft& draft = drafts_.emplace_back(Draft{tier});
+  Result<> OpenVolumes(Draft& draft) {
+    const TierConfig& tier = draft.config;
     if (!tier.enabled) {
       Warn("tier \"{}\" is listed but not enabled; add \"enabled: true\" to use it", tier.name);
       NoteIdle(tier);
@@ -122,7 +140,11 @@ class Opener {
     const auto note = [&](const Error& error) {
       draft.problems += (draft.problems.empty() ? "" : "; ") + error.message;
     };
-    if (!OnDisk(tier)) {
+    if (!tier.stands_in_for.empty()) {
+      Warn("tier \"{}\" is kept in memory, since kvtier has no {} transport", tier.name,
+           tier.stands_in_for);
+    }
+    if (!Persists(tier)) {
       if (const auto ram = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
           tier.type == TierType::kMemory && tier.capacity_bytes > ram) {
         Warn("tier \"{}\" is larger than this host's {} GiB of memory; lower its capacity_gb",
@@ -182,15 +204,16 @@ class Opener {
   }
 
   void NoteIdle(const TierConfig& tier) {
+    if (KeepsObjects(tier)) return;
     std::ranges::transform(tier.paths, std::back_inserter(idle_), Directory::FolderFor);
   }
 
   Result<> ConsiderFallback() {
     const auto& fallback = config_.fallback_local;
     if (!fallback || !fallback->enabled || IsMemoryOnly(config_)) return {};
-    if (!Opened(OnDisk)) {
-      Warn("no disk tier is usable; falling back to {}", fallback->paths.front().native());
-      return OpenVolumes(*fallback);
+    if (!Opened(Persists)) {
+      Warn("no persistent tier is usable; falling back to {}", fallback->paths.front().native());
+      return OpenVolumes(drafts_.emplace_back(Draft{.config = *fallback, .is_fallback = true}));
     }
     NoteIdle(*fallback);
     return {};
@@ -198,7 +221,7 @@ class Opener {
 
   [[nodiscard]] Result<> CheckEnoughOpened() const {
     const bool strict = config_.durability == Durability::kStrict;
-    if (Opened(OnDisk) || (!strict && Opened([](const TierConfig&) { return true; }))) return {};
+    if (Opened(Persists) || (!strict && Opened([](const TierConfig&) { return true; }))) return {};
     std::string problems;
     for (const Draft& draft : drafts_) {
       if (draft.problems.empty()) continue;
@@ -247,13 +270,19 @@ class Opener {
     TierSlot slot{.notice = {.name = tier.name,
                              .type = tier.type,
                              .reason = draft.problems,
-                             .capacity_bytes = tier.capacity_bytes.value_or(0)}};
+                             .capacity_bytes = tier.capacity_bytes.value_or(0)},
+                  .placement = tier.placement,
+                  .is_fallback = draft.is_fallback};
+    if (draft.shared) {
+      draft.shared->FillIn(slot);
+      return slot;
+    }
     if (draft.volumes.empty()) {
       slot.notice.state = tier.enabled ? "skipped" : "disabled";
       return slot;
     }
     if (!draft.problems.empty()) slot.notice.state = "degraded";
-    if (!memory_in_front_ && tier.type != TierType::kHbm) memory_in_front_ = !OnDisk(tier);
+    if (!memory_in_front_ && tier.type != TierType::kHbm) memory_in_front_ = !Persists(tier);
     slot.tier =
         MakeExtentTier({.config = tier,
                         .volumes = std::move(draft.volumes),
@@ -303,8 +332,8 @@ class Opener {
 
 bool IsMemoryOnly(const Config& config) {
   return std::ranges::any_of(config.tiers, &TierConfig::enabled) &&
-         std::ranges::none_of(config.tiers,
-                              [](const TierConfig& tier) { return tier.enabled && OnDisk(tier); });
+         std::ranges::none_of(
+             config.tiers, [](const TierConfig& tier) { return tier.enabled && Persists(tier); });
 }
 
 bool IsPrivate(const Config& config) { return IsMemoryOnly(config) && config.host.socket.empty(); }

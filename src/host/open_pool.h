@@ -12,14 +12,17 @@
 
 namespace kvtier {
 
+std::unique_ptr<ObjectStore> MakeObjectStore(const TierConfig& tier);
+
 /// What a pool takes from the world outside, so that tests can break it.
 struct Environment {
   std::function<Result<std::unique_ptr<Device>>(const std::filesystem::path&, bool direct_io)>
       open_file = OpenFileDevice;
   Clock clock = Now;
+  std::function<std::unique_ptr<ObjectStore>(const TierConfig&)> make_store = MakeObjectStore;
 };
 
-/// Whether tiers are enabled, and none of them is on disk.
+/// Whether tiers are enabled, and none of them is persistent.
 bool IsMemoryOnly(const Config& config);
 /// Whether the config gives other stores no place to find its pool.
 bool IsPrivate(const Config& config);
@@ -27,7 +30,7 @@ bool IsPrivate(const Config& config);
 std::shared_ptr<WorkerPool> MakeCopyWorkers(const Config& config);
 
 /// Opens the tiers of a valid config. Those that cannot be used are logged and skipped, and the
-/// fallback stands in if no disk is left.
+/// fallback stands in if no persistent one is left.
 Result<std::unique_ptr<Pool>> OpenPool(const Config& config, const Environment& environment = {});
 
 }  // namespace kvtier

@@ -3,23 +3,18 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
+#include "base/log.h"
+
 namespace kvtier {
 namespace {
 
-std::vector<std::shared_ptr<Tier>> OpenTiers(std::span<const TierSlot> slots) {
-  std::vector<std::shared_ptr<Tier>> tiers;
-  for (const TierSlot& slot : slots) {
-    if (slot.tier) tiers.push_back(slot.tier);
-  }
-  return tiers;
-}
-
 std::string DiskProblem(std::span<const TierSlot> slots) {
   std::string problem;
-  for (const auto& [tier, notice] : slots) {
-    if (!IsDisk(notice.type)) continue;
-    if (tier) return "";
-    if (problem.empty()) problem = notice.reason;
+  for (const TierSlot& slot : slots) {
+    if (!IsPersistent(slot.notice.type)) continue;
+    if (slot.tier || slot.shared) return "";
+    if (problem.empty()) problem = slot.notice.reason;
   }
   return problem;
 }
@@ -48,10 +43,47 @@ Pool::Pool(const Config& config, std::vector<TierSlot> slots, std::unique_ptr<Re
       disk_problem_(DiskProblem(slots_)),
       tenants_(TenantNames(config)),
       tallies_(tenants_.size()),
-      stack_(OpenTiers(slots_)),
-      reader_(stack_, config),
-      writer_(stack_, config, memory_bytes_, gpu_bytes_),
-      hold_budget_(HoldBudgetFor(memory_bytes_)) {}
+      stack_(slots_, config),
+      mover_(stack_, timeouts_),
+      reader_(stack_, mover_),
+      writer_(stack_, mover_, config, memory_bytes_, gpu_bytes_),
+      hold_budget_(HoldBudgetFor(memory_bytes_)) {
+  for (const TierSlot& slot : slots_) {
+    if (!slot.shared) continue;
+    liaisons_.emplace_back(*this, *slot.shared, config, slot.probed);
+    const Level& level = *std::ranges::find(stack_.levels(), slot.shared.get(), &Level::shared);
+    slot.shared->janitor().Start([this](uint64_t id) { return log_->Generation(id); },
+                                 mover_.OutletOf(level));
+  }
+}
+
+Result<> Pool::RemoveLocally(ScopeStamp stamp, std::span<const Digest> digests,
+                             std::span<uint8_t> found, Deadline deadline) {
+  // Every step is tried, so that a failure leaves as little as it can.
+  Result<> outcome;
+  const auto note = [&](const Result<>& step) {
+    if (outcome) outcome = step;
+  };
+  for (size_t first = 0; first < digests.size(); first += kWindowBlocks) {
+    const size_t count = std::min(kWindowBlocks, digests.size() - first);
+    note(stack_.Remove(stack_.tiers(), digests.subspan(first, count), found.subspan(first, count),
+                       deadline));
+  }
+  // Even with nothing found: the manifest may still list a key that was evicted a moment ago.
+  note(stack_.Sync(SyncScope::kEverything, deadline));
+  note(log_->NoteRemoved(stamp, digests, deadline));
+  return outcome;
+}
+
+Result<> Pool::FinishClear(ScopeStamp cleared, Deadline deadline) {
+  ++clears_;
+  for (const auto& tier : stack_.tiers()) tier->DropScope(cleared);
+  // The sync comes first, since it gives back the space that a full disk needs for the save.
+  const Result<> synced = stack_.Sync(SyncScope::kEverything, deadline);
+  KVTIER_TRY(log_->Save(cleared.id, deadline));
+  if (!synced) Warn("{}", synced.error().message);  // The generation alone keeps the blocks away.
+  return {};
+}
 
 size_t Pool::IndexOf(std::string_view tenant) const {
   return static_cast<size_t>(std::ranges::find(tenants_, tenant) - tenants_.begin());
@@ -72,8 +104,9 @@ std::vector<TenantStats> Pool::GetTenantStats() {
     tallies_[i].AddTo(all[i]);
   }
   for (const TierSlot& slot : slots_) {
-    if (!slot.tier) continue;
-    const std::vector<TenantTierStats> parts = slot.tier->TenantStats();
+    if (!slot.tier && !slot.shared) continue;
+    const std::vector<TenantTierStats> parts =
+        slot.tier ? slot.tier->TenantStats() : slot.shared->TenantStats();
     for (size_t i = 0; i < all.size(); ++i)
       all[i].tiers.emplace_back(parts[i]).name = slot.notice.name;
   }
@@ -87,7 +120,8 @@ Stats Pool::GetStats(std::string_view tenant) {
 }
 
 Stats Pool::GetStats() {
-  Stats stats{.promotions = reader_.promotions(), .shared_reads = reader_.shared_reads()};
+  Stats stats{.promotions = reader_.promotions() + mover_.promotions(),
+              .shared_reads = reader_.shared_reads()};
   for (const Tally& tally : tallies_) tally.AddTo(stats);
   if (tenants_.size() > 1) stats.tenants = GetTenantStats();
   if (WriteBehind* queue = writer_.write_behind(); queue != nullptr) {
@@ -95,7 +129,9 @@ Stats Pool::GetStats() {
     stats.write_behind_bytes = queue->queued_bytes();
   }
   for (const TierSlot& slot : slots_) {
-    TierStats& tier = stats.tiers.emplace_back(slot.tier ? slot.tier->Stats() : slot.notice);
+    TierStats& tier = stats.tiers.emplace_back(slot.tier     ? slot.tier->Stats()
+                                               : slot.shared ? slot.shared->Stats()
+                                                             : slot.notice);
     if (tier.state == "ready" && !slot.notice.state.empty()) {
       tier.state = slot.notice.state;
       tier.reason = slot.notice.reason;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -11,6 +12,8 @@
 #include "kvtier/config.h"
 #include "kvtier/stats.h"
 #include "pool/hold.h"
+#include "pool/liaison.h"
+#include "pool/mover.h"
 #include "pool/reader.h"
 #include "pool/removal_log.h"
 #include "pool/stack.h"
@@ -18,14 +21,6 @@
 #include "pool/writer.h"
 
 namespace kvtier {
-
-/// A tier of the config, as it turned out.
-struct TierSlot {
-  /// Null if it is disabled or was skipped.
-  std::shared_ptr<Tier> tier;
-  /// Its name, type and capacity and, unless it opened whole, its state and the reason.
-  TierStats notice;
-};
 
 /// What all the namespaces of one set of tiers share. Sessions do the work. Thread-safe.
 class Pool {
@@ -41,6 +36,12 @@ class Pool {
   /// A token that all the readers of a scope hold.
   std::shared_ptr<const void> JoinReaders(uint64_t scope_id);
 
+  /// Removes blocks from this host's tiers, durably. Sets `found` for those that were there.
+  Result<> RemoveLocally(ScopeStamp stamp, std::span<const Digest> digests,
+                         std::span<uint8_t> found, Deadline deadline);
+  /// Does on this host all that follows from raising a scope's generation above `cleared`.
+  Result<> FinishClear(ScopeStamp cleared, Deadline deadline);
+
   /// Why the store is in memory alone though its config has a disk; empty otherwise.
   [[nodiscard]] const std::string& disk_problem() const { return disk_problem_; }
   /// The capacity of the first tier in host memory, or 0.
@@ -51,9 +52,12 @@ class Pool {
   Stack& stack() { return stack_; }
   Reader& reader() { return reader_; }
   Writer& writer() { return writer_; }
+  Mover& mover() { return mover_; }
+  /// One for each shared tier.
+  std::deque<Liaison>& liaisons() { return liaisons_; }
   [[nodiscard]] const std::shared_ptr<HoldBudget>& hold_budget() const { return hold_budget_; }
   /// Rises with each clear, which tells sessions to look at their generation again.
-  std::atomic<uint64_t>& clears() { return clears_; }
+  [[nodiscard]] uint64_t clears() const { return clears_; }
 
  private:
   [[nodiscard]] size_t IndexOf(std::string_view tenant) const;
@@ -68,12 +72,14 @@ class Pool {
   const std::vector<std::string> tenants_;
   std::vector<Tally> tallies_;
   Stack stack_;
+  Mover mover_;
   Reader reader_;
   Writer writer_;
   const std::shared_ptr<HoldBudget> hold_budget_;
   std::atomic<uint64_t> clears_ = 0;
   std::mutex readers_mutex_;
   std::map<uint64_t, std::weak_ptr<const void>> readers_;
+  std::deque<Liaison> liaisons_;  // Destroyed first, which ends every wait for a shared tier.
 };
 
 }  // namespace kvtier

@@ -8,6 +8,8 @@
 
 #include "base/counter.h"
 #include "pool/flights.h"
+#include "pool/hit_counts.h"
+#include "pool/mover.h"
 #include "pool/stack.h"
 
 namespace kvtier {
@@ -35,6 +37,7 @@ struct Wanted {
   uint64_t write_id = 0;
   Status status = Status::kMiss;
   /// If set, a hit leaves its pin here for the caller to release, and `into` only gives sizes.
+  /// kOk with no pin means that the block may be in a shared tier, and cannot be lent.
   Lent* lent = nullptr;
 };
 
@@ -44,24 +47,22 @@ struct Reading {
   Deadline deadline;
   Gpu* gpu = nullptr;   ///< Where their buffers are.
   bool shared = false;  ///< See ReadOp.
-  /// The tiers to look in, by index.
+  /// The levels to look in, by index.
   size_t first_tier = 0;
   size_t end_tier = SIZE_MAX;
 };
 
-/// The get path: nearest tier first, falling through on failure, and promoting what it reads from
-/// disk. Thread-safe.
+/// The get path: nearest tier first, falling through on failure, and promoting what it reads.
+/// Thread-safe.
 class Reader {
  public:
-  Reader(Stack& stack, const Config& config)
-      : stack_(stack),
-        promote_(config.promote_on_read && stack.front()),
-        promote_to_gpu_(config.promote_on_read && stack.gpu_tier() != nullptr) {}
+  Reader(Stack& stack, Mover& mover);
 
   /// Reads one window of blocks.
   void Read(const Scope& scope, std::span<Wanted> blocks, Reading reading);
 
-  [[nodiscard]] bool promotes() const { return promote_; }
+  /// Whether some tier's blocks go to the front tier at their first hit.
+  [[nodiscard]] bool promotes() const { return promotes_; }
   [[nodiscard]] uint64_t promotions() const { return promotions_.value(); }
   [[nodiscard]] uint64_t shared_reads() const { return shared_reads_.value(); }
 
@@ -69,8 +70,9 @@ class Reader {
   class Pass;
 
   Stack& stack_;
-  const bool promote_;
-  const bool promote_to_gpu_;
+  Mover& mover_;
+  const bool promotes_;
+  HitCounts hit_counts_;
   Flights flights_;
   Counter promotions_;
   Counter shared_reads_;

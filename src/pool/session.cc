@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "pool/seek.h"
 
 namespace kvtier {
 namespace {
@@ -14,8 +15,8 @@ constexpr size_t kKeysPerProbe = 128;
 /// Lookups that hit, with no read in between, after which a store is taken not to read.
 constexpr uint32_t kMaxUnreadLookups = 16;
 
-/// Calls `visit` with the index of the first of some keys, and whether each is present, until it
-/// returns false.
+/// Calls `visit` with the index of the first of some keys, whether each is present, and their
+/// digests, until it returns false.
 template <typename Visit>
 void ProbeAll(const Stack& stack, const Scope& scope, Keys keys, Probe probe, Visit visit) {
   std::array<Digest, kKeysPerProbe> digests;
@@ -24,7 +25,7 @@ void ProbeAll(const Stack& stack, const Scope& scope, Keys keys, Probe probe, Vi
     std::array<uint8_t, kKeysPerProbe> found{};
     stack.DigestAll(scope, keys.subspan(first, count), digests);
     stack.Find({digests.data(), count}, {found.data(), count}, probe);
-    if (!visit(first, std::span(found).first(count))) return;
+    if (!visit(first, std::span(found).first(count), std::span(digests).first(count))) return;
   }
 }
 
@@ -63,12 +64,19 @@ bool Session::SharesReads() {
   return readers_.use_count() > 1;
 }
 
-size_t Session::Lookup(Keys keys) {
+size_t Session::Lookup(Keys keys, Deadline deadline) {
+  const auto scope = CurrentScope();
+  const Stack& stack = pool_->stack();
   size_t run = 0;
-  ProbeAll(pool_->stack(), *CurrentScope(), keys, Probe::kUse, [&](size_t first, auto found) {
+  ProbeAll(stack, *scope, keys, Probe::kUse, [&](size_t first, auto found, auto) {
     run = first + static_cast<size_t>(std::ranges::find(found, 0) - found.begin());
     return run == first + found.size();
   });
+  if (run < keys.size() && stack.asks()) {
+    std::vector<Digest> rest(keys.size() - run);
+    stack.DigestAll(*scope, keys.subspan(run), rest);
+    run += SeekRun(stack, scope->stamp(), rest, deadline);
+  }
   tally_.CountLookup(keys.size(), run);
   if (run > 0 && unread_lookups_.load(std::memory_order_relaxed) < kMaxUnreadLookups &&
       unread_lookups_.fetch_add(1) + 1 == kMaxUnreadLookups) {
@@ -78,9 +86,12 @@ size_t Session::Lookup(Keys keys) {
   return run;
 }
 
-Statuses Session::Find(Keys keys, Probe probe) {
+Statuses Session::Find(Keys keys, Probe probe, Deadline deadline) {
+  const auto scope = CurrentScope();
+  const Stack& stack = pool_->stack();
   Statuses statuses(keys.size());
-  ProbeAll(pool_->stack(), *CurrentScope(), keys, probe, [&](size_t first, auto found) {
+  ProbeAll(stack, *scope, keys, probe, [&](size_t first, auto found, auto digests) {
+    if (stack.asks() && Now() < deadline) stack.Inquire(scope->stamp(), digests, found, deadline);
     for (const uint8_t present : found) {
       statuses[first++] = present != 0 ? Status::kOk : Status::kMiss;
     }
@@ -126,7 +137,7 @@ void Session::Warm(Keys keys, const std::atomic<bool>& stop) {
   if (!pool_->stack().front()) return;
   const auto scope = CurrentScope();
   std::vector<Wanted> blocks = WantAll(*scope, keys);
-  const std::vector<uint64_t> sizes = SizesOf(blocks);
+  const std::vector<uint64_t> sizes = SizesOf(*scope, blocks, deadlines().Call(keys.size() * kKiB));
   // Room is held while the drive reads, and a hint must not take all of it from puts.
   const uint64_t step_bytes = std::min(kWindowBytes / 4, pool_->memory_bytes() / 8);
   const auto size_of = [&](size_t i) { return sizes[i]; };
@@ -137,11 +148,26 @@ void Session::Warm(Keys keys, const std::atomic<bool>& stop) {
   });
 }
 
-std::vector<uint64_t> Session::SizesOf(std::span<const Wanted> blocks) {
+std::vector<uint64_t> Session::SizesOf(const Scope& scope, std::span<const Wanted> blocks,
+                                       Deadline deadline) {
   std::vector<Digest> digests(blocks.size());
   std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
   std::vector<uint64_t> sizes(blocks.size());
   for (const auto& tier : pool_->stack().tiers()) tier->Measure(digests, sizes);
+  for (ObjectTier* tier : pool_->stack().shared()) {
+    // Only a block's header has its size. Declining each one ends its read there.
+    std::vector<size_t> open;
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      if (sizes[i] == 0) open.push_back(i);
+    }
+    std::vector<FetchOp> ops(open.size());
+    for (size_t j = 0; j < open.size(); ++j) {
+      ops[j].id = {digests[open[j]], scope.stamp()};
+      ops[j].block = {&scope, blocks[open[j]].key};
+    }
+    tier->Fetch(PointersTo(ops), deadline, [](FetchOp&) { return false; });
+    for (size_t j = 0; j < open.size(); ++j) sizes[open[j]] = ops[j].lease.size;
+  }
   return sizes;
 }
 
@@ -194,59 +220,8 @@ void Session::FinishPut(std::span<Status> statuses, uint64_t lost_syncs, Deadlin
 
 Result<> Session::SyncWrites(Deadline deadline) {
   KVTIER_TRY(pool_->stack().Sync(SyncScope::kWrites, deadline));
+  for (ObjectTier* tier : pool_->stack().shared()) KVTIER_TRY(tier->Sync(deadline));
   return pool_->log().CatchUp(deadline);
-}
-
-Result<> Session::AwaitRecovery(Deadline deadline) {
-  for (Tier* tier : pool_->stack().persistent()) {
-    if (!tier->AwaitRecovery(deadline)) {
-      return Fail(ErrorCode::kTimeout, "a manifest is still loading");
-    }
-  }
-  return {};
-}
-
-Statuses Session::Remove(Keys keys, Deadline deadline) {
-  const auto scope = CurrentScope();
-  Stack& stack = pool_->stack();
-
-  std::vector<Digest> digests(keys.size());
-  stack.DigestAll(*scope, keys, digests);
-  std::vector<uint8_t> found(keys.size());
-  // Every step is tried, so that a failure leaves as little as it can.
-  Result<> outcome = AwaitRecovery(deadline);
-  const auto note = [&](const Result<>& step) {
-    if (outcome) outcome = step;
-  };
-  for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
-    const size_t count = std::min(kWindowBlocks, keys.size() - first);
-    note(stack.Remove(stack.tiers(), std::span(digests).subspan(first, count),
-                      std::span(found).subspan(first, count), deadline));
-  }
-  // Even with nothing found: the manifest may still list a key that was evicted a moment ago.
-  note(stack.Sync(SyncScope::kEverything, deadline));
-  note(pool_->log().NoteRemoved(scope->stamp(), digests, deadline));
-  if (!outcome) {
-    Warn("removed blocks may come back: {}", outcome.error().message);
-    Statuses failed(keys.size(), StatusFor(outcome.error()));
-    return failed;
-  }
-  Statuses statuses(keys.size());
-  std::ranges::transform(found, statuses.begin(),
-                         [](uint8_t was) { return was != 0 ? Status::kOk : Status::kMiss; });
-  return statuses;
-}
-
-Result<> Session::Clear(Deadline deadline) {
-  const uint64_t id = CurrentScope()->stamp().id;
-  const ScopeStamp cleared{id, pool_->log().Raise(id)};
-  ++pool_->clears();
-  for (const auto& tier : pool_->stack().tiers()) tier->DropScope(cleared);
-  // The sync comes first, since it gives back the space that a full disk needs for the save.
-  const Result<> synced = pool_->stack().Sync(SyncScope::kEverything, deadline);
-  KVTIER_TRY(pool_->log().Save(id, deadline));
-  if (!synced) Warn("{}", synced.error().message);  // The generation alone keeps the blocks away.
-  return {};
 }
 
 std::pair<uint64_t, uint64_t> Session::Losses() {
@@ -261,13 +236,18 @@ Result<> Session::Flush() {
     return Fail(ErrorCode::kTimeout, "flush timed out with {} bytes still waiting for the disk",
                 queue->queued_bytes());
   }
+  // These blocks are safe already, so a slow tier further down is waited for, but fails nothing.
+  if (!pool_->mover().Drain(Now() + std::min<std::chrono::nanoseconds>(
+                                        deadline - Now(), Seconds(pool_->timeouts().flush_s)) /
+                                        2))
+    Warn("flush is not waiting for the blocks that have yet to reach a lower tier");
   Result<> outcome = SyncWrites(deadline);
   if (!outcome && outcome.error().code == ErrorCode::kTimeout) return outcome;  // Losses can wait.
   const std::scoped_lock lock(mutex_);
   const auto [blocks_before, syncs_before] = std::exchange(losses_reported_, Losses());
   if (const uint64_t lost = losses_reported_.first - blocks_before; lost > 0) {
     return Fail(ErrorCode::kIo,
-                "{} acknowledged blocks reached no persistent tier: the disk is failing, or has "
+                "{} acknowledged blocks reached no persistent tier: it is failing, or has "
                 "no room within capacity_gb and min_free_gb",
                 lost);
   }

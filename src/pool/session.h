@@ -20,8 +20,10 @@ class Session final : public Backend {
   Session(std::shared_ptr<Pool> pool, std::string tenant, std::string name_space,
           const std::shared_ptr<HoldBudget>& hold_budget = nullptr);
 
-  size_t Lookup(Keys keys) override;
-  Statuses Find(Keys keys, Probe probe) override;
+  size_t Lookup(Keys keys) override { return Lookup(keys, deadlines().Call()); }
+  Statuses Find(Keys keys, Probe probe) override {
+    return Find(keys, probe, deadlines().Call(keys.size() * kKiB));
+  }
   Statuses Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint64_t> write_ids,
                Deadline deadline) override;
   Statuses Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadline deadline) override;
@@ -35,6 +37,10 @@ class Session final : public Backend {
   Result<> Flush() override;
   Stats GetStats() override { return pool_->GetStats(); }
 
+  // The deadlines of these bound only their questions to shared tiers.
+  size_t Lookup(Keys keys, Deadline deadline);
+  Statuses Find(Keys keys, Probe probe, Deadline deadline);
+
   // The steps of a get and a put, for a caller whose bytes another process moves.
   Pool& pool() { return *pool_; }
   Tally& tally() { return tally_; }
@@ -42,7 +48,8 @@ class Session final : public Backend {
   /// A Wanted, with no buffer, for each key.
   std::vector<Wanted> WantAll(const Scope& scope, Keys keys);
   /// The size of each block in the nearest tier that has it, or 0.
-  std::vector<uint64_t> SizesOf(std::span<const Wanted> blocks);
+  std::vector<uint64_t> SizesOf(const Scope& scope, std::span<const Wanted> blocks,
+                                Deadline deadline);
   /// PinInPlace(), but for the counting.
   std::vector<Loan> PinUncounted(Keys keys);
   /// Whether other stores may read this namespace too. Each counts as a reader until it has shown,
@@ -60,7 +67,7 @@ class Session final : public Backend {
   void LendInPlace(const Scope& scope, std::vector<Wanted>& blocks, std::vector<Loan*>& loans,
                    Deadline deadline);
   Result<> SyncWrites(Deadline deadline);
-  Result<> AwaitRecovery(Deadline deadline);
+
   /// How many of this namespace's blocks, and how many syncs, have been lost so far.
   std::pair<uint64_t, uint64_t> Losses();
 

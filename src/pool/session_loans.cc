@@ -31,7 +31,7 @@ std::vector<Loan> Session::PinInPlace(Keys keys) {
 
 void Session::PinWindow(const Scope& scope, Keys keys, std::span<Loan> loans) {
   const std::vector<Wanted> all = WantAll(scope, keys);
-  const std::vector<uint64_t> sizes = SizesOf(all);
+  const std::vector<uint64_t> sizes = SizesOf(scope, all, deadlines().Call());
   const Deadline deadline = deadlines().Call(std::reduce(sizes.begin(), sizes.end()));
   std::vector<Wanted> blocks;
   std::vector<Loan*> open;
@@ -85,8 +85,8 @@ void Session::LendInPlace(const Scope& scope, std::vector<Wanted>& blocks,
 std::vector<Loan> Session::ReserveInPlace(Keys keys, std::span<const uint64_t> sizes,
                                           const Lineage& lineage) {
   const auto scope = CurrentScope();
-  // A strict put goes to disk first, so it has nothing to gain from room in memory.
-  const std::shared_ptr<Tier> front = pool_->writer().strict() ? nullptr : pool_->stack().front();
+  const std::shared_ptr<Tier> front =
+      pool_->writer().lends_room() ? pool_->stack().front() : nullptr;
   std::vector<Loan> loans(keys.size());
   for (size_t first = 0; first < keys.size(); first += kWindowBlocks) {
     const size_t count = std::min(kWindowBlocks, keys.size() - first);

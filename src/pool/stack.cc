@@ -4,16 +4,13 @@
 #include <deque>
 #include <utility>
 
+#include "base/error.h"
+
 namespace kvtier {
 namespace {
 
 /// A failed write marks its drive as suspect, so the next try goes to another.
 constexpr int kWriteTries = 3;
-
-bool IsSettled(const WriteOp* op) {
-  return op->state == WriteState::kStored || op->state == WriteState::kExists ||
-         op->state == WriteState::kCancelled;
-}
 
 std::vector<Lease*> LeasesOf(std::span<WriteOp* const> ops) {
   return PointersTo(ops, &WriteOp::lease);
@@ -21,8 +18,24 @@ std::vector<Lease*> LeasesOf(std::span<WriteOp* const> ops) {
 
 }  // namespace
 
-Stack::Stack(std::vector<std::shared_ptr<Tier>> tiers) : tiers_(std::move(tiers)) {
-  while (memory_depth_ < tiers_.size() && !tiers_[memory_depth_]->persistent()) {
+bool IsSettled(const WriteOp* op) {
+  return op->state == WriteState::kStored || op->state == WriteState::kExists ||
+         op->state == WriteState::kCancelled;
+}
+
+Stack::Stack(std::span<const TierSlot> slots, const Config& config)
+    : levels_(PlanLevels(slots, config)),
+      entry_(PlanEntry(levels_, slots, config)),
+      spread_(levels_.size()) {
+  for (const Level& level : levels_) {
+    if (level.shared != nullptr) {
+      shared_.push_back(level.shared);
+    } else {
+      const auto holds = [&](const TierSlot& slot) { return slot.tier.get() == level.local; };
+      tiers_.push_back(std::ranges::find_if(slots, holds)->tier);
+    }
+  }
+  while (memory_depth_ < levels_.size() && !levels_[memory_depth_].persistent()) {
     const std::shared_ptr<Tier>& tier = tiers_[memory_depth_++];
     if (tier->gpu() != nullptr) {
       gpu_tier_ = tier.get();
@@ -35,12 +48,19 @@ Stack::Stack(std::vector<std::shared_ptr<Tier>> tiers) : tiers_(std::move(tiers)
   }
 }
 
+bool Stack::enters_at_top() const {
+  const auto grouped = [](const Level& level) { return level.group != level.index; };
+  return entry_.front() == &levels_.front() &&
+         std::ranges::none_of(levels().first(std::min(memory_depth_ + 1, levels_.size())), grouped);
+}
+
 void Stack::DigestAll(const Scope& scope, std::span<const std::string_view> keys,
                       std::span<Digest> digests) const {
   // Keys from an interpreter are scattered over its heap, so they too are fetched ahead.
   constexpr size_t kStep = 4;
   constexpr size_t kAhead = 16;
-  const auto likely = tiers().first(tiers_asked_.load(std::memory_order_relaxed));
+  const auto likely =
+      tiers().first(std::min(tiers_asked_.load(std::memory_order_relaxed), tiers_.size()));
   for (size_t first = 0, fetched = 0; first < keys.size(); first += kStep) {
     for (; fetched < std::min(first + kAhead, keys.size()); ++fetched) {
       __builtin_prefetch(keys[fetched].data());
@@ -55,9 +75,64 @@ void Stack::DigestAll(const Scope& scope, std::span<const std::string_view> keys
 void Stack::Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const {
   size_t asked = 0;
   do {
-    tiers_[asked++]->Find(digests, found, probe);
-  } while (asked < tiers_.size() && (probe == Probe::kUseAll || std::ranges::count(found, 0) > 0));
+    levels_[asked++].Find(digests, found, probe);
+  } while (asked < levels_.size() && (probe == Probe::kUseAll || std::ranges::count(found, 0) > 0));
   tiers_asked_.store(asked, std::memory_order_relaxed);
+}
+
+void Stack::Inquire(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
+                    Deadline deadline) const {
+  for (ObjectTier* tier : shared_) {
+    if (tier->asks()) tier->Inquire(stamp, digests, found, deadline);
+  }
+}
+
+std::vector<WriteOp*> Stack::Place(const Route& route, std::vector<WriteOp*> ops,
+                                   const Offer& offer) {
+  for (auto first = route.begin(), end = first; first != route.end() && !ops.empty(); first = end) {
+    end = std::find_if(first, route.end(),
+                       [&](const Level* next) { return next->group != (*first)->group; });
+    const std::span<const Level* const> group(first, end);
+    if (group.size() == 1) {
+      ops = offer(*group.front(), ops);
+      continue;
+    }
+    std::vector<std::vector<WriteOp*>> shares = Spread(group, ops);
+    ops.clear();
+    for (size_t i = 0; i < group.size(); ++i) {
+      for (size_t tried = 0; tried < group.size() && !shares[i].empty(); ++tried)
+        shares[i] = offer(*group[(i + tried) % group.size()], shares[i]);
+      std::ranges::copy(shares[i], std::back_inserter(ops));
+    }
+  }
+  return ops;
+}
+
+std::vector<std::vector<WriteOp*>> Stack::Spread(std::span<const Level* const> group,
+                                                 std::span<WriteOp* const> ops) {
+  const auto holder_of = [&](Digest digest) {
+    return std::ranges::find_if(group, [&](const Level* level) {
+      uint8_t found = 0;
+      if (digest) level->Find({&digest, 1}, {&found, 1}, Probe::kPeek);
+      return found != 0;
+    });
+  };
+  const auto load = [&](const Level* level) {
+    return std::pair(!level->usable(), spread_[level->index]);
+  };
+  std::vector<std::vector<WriteOp*>> shares(group.size());
+  const std::scoped_lock lock(spread_mutex_);
+  auto chosen = group.end();
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (i == 0 || ops[i]->parent != ops[i - 1]->digest) chosen = holder_of(ops[i]->parent);
+    if (chosen == group.end()) chosen = std::ranges::min_element(group, {}, load);
+    spread_[(*chosen)->index] += static_cast<double>(ops[i]->block.size) / (*chosen)->weight;
+    shares[static_cast<size_t>(chosen - group.begin())].push_back(ops[i]);
+  }
+  // A tier that is out is owed nothing, or it would get every write when it is back.
+  const double least = spread_[(*std::ranges::min_element(group, {}, load))->index];
+  for (const Level* level : group) spread_[level->index] = std::max(spread_[level->index], least);
+  return shares;
 }
 
 std::vector<WriteOp*> Stack::Write(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline,
@@ -94,7 +169,8 @@ std::vector<WriteOp*> Stack::Write(Tier& tier, std::vector<WriteOp*> ops, Deadli
   return ops;
 }
 
-void Stack::CommitCopies(Tier& from, Tier& to, std::span<WriteOp* const> ops, Deadline deadline) {
+void Stack::CommitCopies(const Origin& from, Tier& to, std::span<WriteOp* const> ops,
+                         Deadline deadline) {
   std::vector<WriteOp*> written;
   std::ranges::copy_if(ops, std::back_inserter(written),
                        [](const WriteOp* op) { return op->state == WriteState::kWritten; });
@@ -104,17 +180,40 @@ void Stack::CommitCopies(Tier& from, Tier& to, std::span<WriteOp* const> ops, De
     to.Commit(ops);
     for (const WriteOp* op : ops) {
       // A put can slip in while a drive is out or its manifest is loading. The first write wins.
-      if (op->state == WriteState::kExists && !from.persistent() &&
+      if (op->state == WriteState::kExists && from.tier != nullptr && !from.tier->persistent() &&
           op->lease.write_id != op->source->write_id) {
         Lease later;
-        const Leases leases(from, {&later});
-        from.Unlist({&op->digest, 1}, leases.all());
+        const Leases leases(*from.tier, {&later});
+        from.tier->Unlist({&op->digest, 1}, leases.all());
       }
     }
   }
   std::erase_if(written, [](const WriteOp* op) { return op->state != WriteState::kCancelled; });
   // No manifest will list these records, so this matters only to a scan of the drive.
   (void)to.Destroy(LeasesOf(written), deadline);
+}
+
+std::vector<WriteOp*> Stack::CopyTo(const Origin& from, const Level& to, std::vector<WriteOp*> ops,
+                                    Deadline deadline) {
+  if (to.local != nullptr) {
+    return Write(*to.local, std::move(ops), deadline, [&](std::span<WriteOp* const> written) {
+      CommitCopies(from, *to.local, written, deadline);
+    });
+  }
+  to.shared->Publish(ops, deadline, [&] { from.CancelStaleCopies(ops); });
+  std::erase_if(ops, IsSettled);
+  return ops;
+}
+
+void Stack::Vacate(const Level& level, std::span<WriteOp* const> copies) {
+  if (!level.moves_up) return;
+  std::vector<Digest> digests;
+  for (const WriteOp* copy : copies) {
+    if (copy->state == WriteState::kStored) digests.push_back(copy->digest);
+  }
+  std::vector<Lease> leases(digests.size());
+  const Leases held(*level.local, PointersTo(leases));
+  level.local->Unlist(digests, held.all());
 }
 
 Result<> Stack::Remove(std::span<const std::shared_ptr<Tier>> tiers,
@@ -135,6 +234,14 @@ Result<> Stack::Remove(std::span<const std::shared_ptr<Tier>> tiers,
       outcome = destroyed;
   }
   return outcome;
+}
+
+Result<> Stack::AwaitRecovery(Deadline deadline) const {
+  for (Tier* tier : persistent_) {
+    if (!tier->AwaitRecovery(deadline))
+      return Fail(ErrorCode::kTimeout, "a manifest is still loading");
+  }
+  return {};
 }
 
 uint64_t Stack::LostSyncs() const {

@@ -14,8 +14,8 @@ constexpr size_t kBatchBlocks = 4096;
 
 }  // namespace
 
-WriteBehind::WriteBehind(Stack& stack, uint64_t bound_bytes, Timeouts timeouts)
-    : stack_(stack), bound_bytes_(bound_bytes), deadlines_(timeouts) {
+WriteBehind::WriteBehind(Stack& stack, Mover& mover, uint64_t bound_bytes, Timeouts timeouts)
+    : stack_(stack), mover_(mover), bound_bytes_(bound_bytes), deadlines_(timeouts) {
   Staff();
 }
 
@@ -33,10 +33,13 @@ WriteBehind::~WriteBehind() {
   arrived_.notify_all();
 }
 
-bool WriteBehind::Admit(uint64_t bytes, Deadline deadline) {
+bool WriteBehind::Admit(const Level& level, uint64_t bytes, Deadline deadline) {
   // Behind a stalled drive the queue does not move, and waiting would only slow the engine.
   const auto disks = stack_.persistent();
-  if (!disks.empty() && std::ranges::none_of(disks, &Tier::usable)) deadline = Now();
+  if (!disks.empty() && std::ranges::none_of(level.through, [](const Level* to) {
+        return to->persistent() && to->usable();
+      }))
+    deadline = Now();
   std::unique_lock lock(mutex_);
   Staff();
   const auto has_room = [&] { return taken_bytes_ == 0 || taken_bytes_ + bytes <= bound_bytes_; };
@@ -129,25 +132,11 @@ void WriteBehind::Copy(std::span<Item> batch) {
     op.gpu = memory.gpu();
     bytes += item.lease.size;
   }
-  if (&memory == stack_.gpu_tier() && stack_.front()) CopyToFront(memory, ops);
-  if (stack_.persistent().empty()) ops.clear();
+
   std::vector<WriteOp*> left = PointersTo(ops);
   memory.CancelStaleCopies(left);
   std::erase_if(left, [](const WriteOp* op) { return op->state == WriteState::kCancelled; });
-  const auto delayed = [](const WriteOp* op) {
-    return op->state == WriteState::kWaiting || op->state == WriteState::kBusy ||
-           op->state == WriteState::kTimeout;
-  };
-  for (Tier* tier : stack_.persistent()) {
-    // A drive that is only slow loses nothing: the queue fills, and holds new puts back.
-    for (bool again = !left.empty(); again;
-         again = !stopping_ && std::ranges::any_of(left, delayed)) {
-      const Deadline deadline = deadlines_.Flush(bytes);
-      left = Stack::Write(*tier, left, deadline, [&](std::span<WriteOp* const> written) {
-        stack_.CommitCopies(memory, *tier, written, deadline);
-      });
-    }
-  }
+  left = Forward(memory, stack_.LevelOf(memory), std::move(left), bytes);
   for (Item& item : batch) item.settled = true;
   for (const WriteOp* op : left) {
     // The tail of a chain that fills the tier was evicted, in effect, and not lost.
@@ -155,12 +144,35 @@ void WriteBehind::Copy(std::span<Item> batch) {
   }
 }
 
-void WriteBehind::CopyToFront(Tier& from, std::vector<WriteOp> ops) {
-  Tier& front = *stack_.front();
-  const Deadline deadline = deadlines_.Call();
-  Stack::Write(front, PointersTo(ops), deadline, [&](std::span<WriteOp* const> written) {
-    stack_.CommitCopies(from, front, written, deadline);
-  });
+std::vector<WriteOp*> WriteBehind::Forward(Tier& memory, const Level& level,
+                                           std::vector<WriteOp*> ops, uint64_t bytes) {
+  const auto delayed = [](const WriteOp* op) {
+    return op->state == WriteState::kWaiting || op->state == WriteState::kBusy ||
+           op->state == WriteState::kTimeout;
+  };
+  std::vector<WriteOp*> lost;
+  const auto offer = [&](const Level& to, const std::vector<WriteOp*>& offered) {
+    std::vector<WriteOp*> left = offered;
+    // A drive that is only slow loses nothing: the queue fills, and holds new puts back.
+    do {
+      left = stack_.CopyTo(memory, to, left,
+                           to.persistent() ? deadlines_.Flush(bytes) : deadlines_.Call());
+    } while (to.persistent() && !stopping_ && std::ranges::any_of(left, delayed));
+    if (to.persistent()) {
+      mover_.Follow(to, offered);
+      return left;
+    }
+    std::vector<WriteOp*> taken = offered;
+    std::erase_if(taken, [](const WriteOp* op) {
+      return !IsSettled(op) || op->state == WriteState::kCancelled;
+    });
+    std::ranges::copy(Forward(memory, to, std::move(taken), bytes), std::back_inserter(lost));
+    return left;
+  };
+  const std::vector<WriteOp*> left = stack_.Place(level.through, std::move(ops), offer);
+  if (std::ranges::any_of(level.through, &Level::persistent))
+    std::ranges::copy(left, std::back_inserter(lost));
+  return lost;
 }
 
 void WriteBehind::Finish(std::span<Item> batch) {
@@ -172,7 +184,7 @@ void WriteBehind::Finish(std::span<Item> batch) {
   }
   batch.front().tier->Release(PointersTo(batch, &Item::lease));
   const auto lost = std::ranges::count(batch, false, &Item::settled);
-  if (lost > 0) Warn("{} blocks are only in memory: the disk is full or failing", lost);
+  if (lost > 0) Warn("{} blocks are only in memory: the tiers below are full or failing", lost);
   const std::scoped_lock lock(mutex_);
   for (const Item& item : batch) {
     if (!item.settled) ++lost_[item.stamp.id];

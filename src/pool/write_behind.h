@@ -13,12 +13,13 @@
 #include <vector>
 
 #include "pool/deadlines.h"
+#include "pool/mover.h"
 #include "pool/stack.h"
 
 namespace kvtier {
 
-/// Copies acknowledged blocks from memory to the first persistent tier that takes them, in order,
-/// and those in GPU memory to the front tier as well.
+/// Writes acknowledged blocks through from memory, in order, until a persistent tier has them. From
+/// there the Mover takes them on.
 /// A queued block stays pinned, so it cannot be evicted before it is written. Thread-safe.
 class WriteBehind {
  public:
@@ -38,7 +39,7 @@ class WriteBehind {
     uint64_t bytes_;
   };
 
-  WriteBehind(Stack& stack, uint64_t bound_bytes, Timeouts timeouts);
+  WriteBehind(Stack& stack, Mover& mover, uint64_t bound_bytes, Timeouts timeouts);
   WriteBehind(const WriteBehind&) = delete;
   WriteBehind& operator=(const WriteBehind&) = delete;
   /// Drops what is still queued.
@@ -51,7 +52,7 @@ class WriteBehind {
   }
 
   /// Waits until the queue has room for `bytes`, or is empty, and takes them for a Credit.
-  [[nodiscard]] bool Admit(uint64_t bytes, Deadline deadline);
+  [[nodiscard]] bool Admit(const Level& level, uint64_t bytes, Deadline deadline);
   /// Waits for everything that is queued now.
   [[nodiscard]] bool Drain(Deadline deadline);
 
@@ -75,12 +76,15 @@ class WriteBehind {
   void Run();
   std::vector<Item> TakeBatch();
   void Copy(std::span<Item> batch);
-  /// Takes the ops by value, since the same blocks go on to the disk.
-  void CopyToFront(Tier& from, std::vector<WriteOp> ops);
+  /// Takes blocks of `memory` along the route from `level`. Returns those that should have reached
+  /// a persistent tier, and did not.
+  std::vector<WriteOp*> Forward(Tier& memory, const Level& level, std::vector<WriteOp*> ops,
+                                uint64_t bytes);
   void Finish(std::span<Item> batch);
   void Refund(uint64_t bytes);
 
   Stack& stack_;
+  Mover& mover_;
   const uint64_t bound_bytes_;
   const Deadlines deadlines_;
   std::mutex mutex_;

@@ -15,17 +15,21 @@ uint64_t FirstWriteId() {
 
 }  // namespace
 
-Writer::Writer(Stack& stack, const Config& config, uint64_t memory_bytes, uint64_t gpu_bytes)
+Writer::Writer(Stack& stack, Mover& mover, const Config& config, uint64_t memory_bytes,
+               uint64_t gpu_bytes)
     : stack_(stack),
+      mover_(mover),
       strict_(config.durability == Durability::kStrict),
       next_write_id_(FirstWriteId()) {
-  const bool to_disk = memory_bytes + gpu_bytes > 0 && !stack.persistent().empty();
-  if (strict_ || !(to_disk || (gpu_bytes > 0 && stack.front()))) return;
+  const auto writes_behind = [](const Level& level) {
+    return !level.persistent() && !level.through.empty();
+  };
+  if (strict_ || std::ranges::none_of(stack.levels(), writes_behind)) return;
   uint64_t bound = config.write_behind_bytes;
   for (const uint64_t capacity : {memory_bytes, gpu_bytes}) {
     if (capacity > 0) bound = std::min(bound, capacity / 2);
   }
-  write_behind_ = std::make_unique<WriteBehind>(stack, bound, config.timeouts);
+  write_behind_ = std::make_unique<WriteBehind>(stack, mover, bound, config.timeouts);
   // So that the drive works on one window while the next is being copied.
   window_bytes_ = std::min(kWindowBytes / 4, bound / 4);
 }
@@ -47,7 +51,7 @@ bool Writer::WithQueueRoom(Tier& tier, std::span<WriteOp* const> ops, Deadline d
   }
   uint64_t cost = 0;
   for (const WriteOp* op : ops) cost += write_behind_->CostOf(op->block.size);
-  if (!write_behind_->Admit(cost, deadline)) return false;
+  if (!write_behind_->Admit(stack_.LevelOf(tier), cost, deadline)) return false;
   WriteBehind::Credit credit(*write_behind_, cost);
   store([&](auto written) {
     tier.Commit(written);
@@ -60,32 +64,35 @@ void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline de
   // Room that was reserved is in the front tier, and its block stays there.
   const bool reserved = stack_.gpu_tier() != nullptr &&
                         std::ranges::count(ops, WriteState::kReserved, &WriteOp::state) > 0;
-  const auto tiers = stack_.tiers().subspan(reserved ? 1 : 0);
-  std::vector<WriteOp*> left = WithoutRepeats(ops, *tiers.front());
+  const Route route(stack_.entry().begin() + (reserved ? 1 : 0), stack_.entry().end());
+  const bool in_memory = stack_.enters_at_top() && !route.front()->persistent();
   std::ranges::fill(statuses, Status::kOk);
   const auto status_of = [&](const WriteOp* op) -> Status& {
     return statuses[static_cast<size_t>(op - ops.data())];
   };
-  for (const auto& tier : tiers) {
-    if (left.empty() || Now() >= deadline) break;
-    if (tier->persistent()) {
-      left = ToDisk(*tier, std::move(left), deadline);
+  const auto offer = [&](const Level& level, std::vector<WriteOp*> left) {
+    if (Now() >= deadline) return left;
+    if (level.persistent()) {
+      left = ToPersistent(level, left, deadline);
     } else if (!strict_) {
-      left = ToMemory(*tier, std::move(left), deadline);
+      left = ToMemory(*level.local, std::move(left), deadline);
     }
     // Those that the queue had no room for go no further, or they would add to the disk's load.
     std::erase_if(left, [&](const WriteOp* op) {
       if (op->state == WriteState::kBusy) status_of(op) = Status::kRejected;
       return op->state == WriteState::kBusy;
     });
-  }
+    return left;
+  };
+  const std::vector<WriteOp*> left = stack_.Place(
+      route, WithoutRepeats(ops, in_memory ? route.front()->local : nullptr, deadline), offer);
   for (const WriteOp* op : left) {
     status_of(op) = op->state == WriteState::kFailed ? Status::kIoError : Status::kRejected;
   }
 }
 
-void Writer::Offer(Tier& tier, std::span<WriteOp> ops) {
-  const std::vector<WriteOp*> fresh = WithoutRepeats(ops, tier);
+void Writer::Offer(Tier& tier, std::span<WriteOp> ops, Deadline deadline) {
+  const std::vector<WriteOp*> fresh = WithoutRepeats(ops, &tier, deadline);
   for (WriteOp& op : ops) op.state = WriteState::kExists;
   for (WriteOp* op : fresh) op->state = WriteState::kWaiting;
   tier.Reserve(fresh);
@@ -100,24 +107,42 @@ bool Writer::Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadlin
          WithQueueRoom(tier, held, deadline, [&](const Stack::Publish& publish) { publish(held); });
 }
 
-/// The ops whose keys no other tier has. A target in memory finds its own repeats.
-std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp> ops, Tier& target) {
+/// The ops whose keys no tier has, but for `target`: one in memory, which finds its own repeats.
+std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp> ops, const Tier* target,
+                                             Deadline deadline) {
   std::vector<WriteOp*> fresh = PointersTo(ops);
-  if (!target.persistent() && stack_.tiers().size() == 1) return fresh;
+  if (target != nullptr && stack_.levels().size() == 1) return fresh;
   std::vector<Digest> digests(ops.size());
   std::ranges::transform(ops, digests.begin(), &WriteOp::digest);
   std::vector<uint8_t> found(ops.size());
   for (const auto& tier : stack_.tiers()) {
-    if (tier.get() != &target || target.persistent()) tier->Find(digests, found, Probe::kUseAll);
+    if (tier.get() != target) tier->Find(digests, found, Probe::kUseAll);
   }
+  if (!stack_.shared().empty()) FindShared(ops, digests, found, deadline);
   std::erase_if(fresh, [&](const WriteOp* op) { return found[op - ops.data()] != 0; });
-  if (!target.persistent() && fresh.size() < ops.size())
-    target.Find(digests, found, Probe::kUseAll);
+  if (target != nullptr && fresh.size() < ops.size())
+    stack_.LevelOf(*target).Find(digests, found, Probe::kUseAll);
   return fresh;
 }
 
+/// A repeat is dropped only on the store's own word, since another host may have evicted the block.
+/// One that this host has never heard of is not asked about, so a new put waits for no server.
+void Writer::FindShared(std::span<const WriteOp> ops, std::span<const Digest> digests,
+                        std::span<uint8_t> found, Deadline deadline) {
+  const Deadline patience = Now() + (deadline - Now()) * 2 / 3;
+  for (ObjectTier* tier : stack_.shared()) {
+    std::vector<uint8_t> listed(digests.size());
+    tier->Find(digests, listed, Probe::kUseAll);
+    std::vector<uint8_t> settled(digests.size());
+    for (size_t i = 0; i < digests.size(); ++i)
+      settled[i] = found[i] != 0 || listed[i] == 0 ? 1 : 0;
+    tier->Inquire(ops.front().stamp, digests, settled, patience);
+    for (size_t i = 0; i < digests.size(); ++i) found[i] |= listed[i] & settled[i];
+  }
+}
+
 bool Writer::WritesBehind(const Tier& tier) const {
-  return write_behind_ && (&tier == stack_.gpu_tier() || !stack_.persistent().empty());
+  return write_behind_ && !stack_.LevelOf(tier).through.empty();
 }
 
 std::vector<WriteOp*> Writer::ToMemory(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline) {
@@ -130,22 +155,35 @@ std::vector<WriteOp*> Writer::ToMemory(Tier& tier, std::vector<WriteOp*> ops, De
   return ops;
 }
 
-std::vector<WriteOp*> Writer::ToDisk(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline) {
+std::vector<WriteOp*> Writer::ToPersistent(const Level& level, const std::vector<WriteOp*>& ops,
+                                           Deadline deadline) {
   // These may continue chains that are still queued, whose blocks must reach the disk first.
   if (write_behind_ && !write_behind_->Drain(deadline)) return ops;
-  return Stack::Write(tier, std::move(ops), deadline, [&](auto written) {
-    tier.Commit(written);
-    if (strict_ && stack_.memory_depth() > 0) KeepInFront(tier, written);
-  });
+  const bool keep = strict_ && stack_.memory_depth() > 0;
+  std::vector<WriteOp*> left = ops;
+  if (level.local != nullptr) {
+    left = Stack::Write(*level.local, ops, deadline, [&](auto written) {
+      level.local->Commit(written);
+      if (keep) KeepInFront(*level.local, written);
+    });
+  } else {
+    const Removals::Watch watch(stack_.removals());
+    level.shared->Publish(ops, deadline, [] {});
+    if (keep) KeepInFront(watch, ops);
+    std::erase_if(left, IsSettled);
+  }
+  mover_.Follow(level, ops);
+  return left;
 }
 
 /// Copies blocks that went straight to disk into memory too, if it has room at once.
-void Writer::KeepInFront(Tier& from, std::span<WriteOp* const> stored) {
+void Writer::KeepInFront(const Origin& from, std::span<WriteOp* const> stored) {
   std::vector<WriteOp> copies;
   for (WriteOp* op : stored) {
     if (op->state != WriteState::kStored) continue;
     WriteOp& copy =
         copies.emplace_back(CopyOf(op->lease, op->digest, op->parent, op->stamp, op->header_bytes));
+    copy.block = op->block;
     copy.header = std::move(op->header);
     copy.from = op->from;
     copy.gpu = op->gpu;

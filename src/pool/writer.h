@@ -14,7 +14,8 @@ namespace kvtier {
 class Writer {
  public:
   /// Takes the capacities of the first tiers in host and in GPU memory.
-  Writer(Stack& stack, const Config& config, uint64_t memory_bytes, uint64_t gpu_bytes);
+  Writer(Stack& stack, Mover& mover, const Config& config, uint64_t memory_bytes,
+         uint64_t gpu_bytes);
 
   /// Fills in all that an op for a new block needs but its bytes.
   static void Describe(WriteOp& op, const BlockInfo& block, Digest digest, Digest parent);
@@ -25,27 +26,35 @@ class Writer {
   void Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline);
   /// The two halves of a Put() into one memory tier, between which another process writes the
   /// kReserved ops and their headers. Repeats become kExists. The caller releases the leases.
-  void Offer(Tier& tier, std::span<WriteOp> ops);
+  void Offer(Tier& tier, std::span<WriteOp> ops, Deadline deadline);
   /// Takes the ops that are kWritten or kExists. False if the disk's queue stayed full.
   bool Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline);
 
   [[nodiscard]] uint64_t window_bytes() const { return window_bytes_; }
   [[nodiscard]] bool strict() const { return strict_; }
+  /// Whether a put's bytes may be written straight into the front tier. A strict one goes to disk
+  /// first, so it has nothing to gain from that.
+  [[nodiscard]] bool lends_room() const { return !strict_ && stack_.enters_at_top(); }
   /// Null if nothing is written behind.
   [[nodiscard]] WriteBehind* write_behind() const { return write_behind_.get(); }
 
  private:
-  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp> ops, Tier& target);
+  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp> ops, const Tier* target,
+                                       Deadline deadline);
+  void FindShared(std::span<const WriteOp> ops, std::span<const Digest> digests,
+                  std::span<uint8_t> found, Deadline deadline);
   /// Whether blocks that are put in this memory tier are copied further down.
   [[nodiscard]] bool WritesBehind(const Tier& tier) const;
   /// Calls `store` with a Stack::Publish, once the ops have a place in the queue if they need one.
   template <typename Store>
   bool WithQueueRoom(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline, Store store);
   std::vector<WriteOp*> ToMemory(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline);
-  std::vector<WriteOp*> ToDisk(Tier& tier, std::vector<WriteOp*> ops, Deadline deadline);
-  void KeepInFront(Tier& from, std::span<WriteOp* const> stored);
+  std::vector<WriteOp*> ToPersistent(const Level& level, const std::vector<WriteOp*>& ops,
+                                     Deadline deadline);
+  void KeepInFront(const Origin& from, std::span<WriteOp* const> stored);
 
   Stack& stack_;
+  Mover& mover_;
   const bool strict_;
   std::unique_ptr<WriteBehind> write_behind_;
   uint64_t window_bytes_ = kWindowBytes;

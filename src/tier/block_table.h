@@ -24,8 +24,9 @@ struct alignas(64) Entry {
   uint64_t split : 1;      ///< Has more than one extent.
   uint64_t seen : 1;       ///< See Location.
   uint64_t in_manifest : 1;
-  uint64_t linked : 1;  ///< The policy knows it.
-  uint64_t ghost : 1;   ///< See Chains.
+  uint64_t linked : 1;     ///< The policy knows it.
+  uint64_t ghost : 1;      ///< See Chains.
+  uint64_t departing : 1;  ///< The policy has let go of it. See Tier::SpillTo().
   uint64_t write_id;
   uint64_t sequence;
   uint64_t header_at;

@@ -14,6 +14,10 @@ constexpr uint64_t kMinFailures = 16;
 }  // namespace
 
 void CircuitBreaker::Record(uint64_t transfers, uint64_t failures, int last_errno) {
+  Record(transfers, failures, failures > 0 ? ErrnoText(last_errno) : "");
+}
+
+void CircuitBreaker::Record(uint64_t transfers, uint64_t failures, std::string_view cause) {
   const TimePoint now = clock_();
   {
     const std::scoped_lock lock(mutex_);
@@ -24,7 +28,7 @@ void CircuitBreaker::Record(uint64_t transfers, uint64_t failures, int last_errn
     transfers_ += transfers;
     failures_ += failures;
     if (failures == 0) return;
-    last_errno_ = last_errno;
+    cause_ = cause;
     suspect_until_ = now + kSuspicion;
     const double rate = static_cast<double>(failures_) / static_cast<double>(transfers_);
     if (failures_ < kMinFailures || rate <= config_.error_rate) return;
@@ -40,7 +44,8 @@ void CircuitBreaker::BeginStall() {
 
 std::string CircuitBreaker::Reason() const {
   if (stalled()) return fmt::format("{} does not answer", device_);
-  return fmt::format("{} is failing ({})", device_, ErrnoText(last_errno_));
+  const std::scoped_lock lock(mutex_);
+  return fmt::format("{} is failing ({})", device_, cause_);
 }
 
 }  // namespace kvtier

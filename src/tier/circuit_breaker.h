@@ -18,6 +18,7 @@ class CircuitBreaker {
       : device_(std::move(device)), config_(config), clock_(std::move(clock)) {}
 
   void Record(uint64_t transfers, uint64_t failures, int last_errno);
+  void Record(uint64_t transfers, uint64_t failures, std::string_view cause);
   /// The device is out for as long as any transfer is stalled.
   void BeginStall();
   void EndStall() { --stalls_; }
@@ -40,8 +41,8 @@ class CircuitBreaker {
   std::atomic<uint32_t> stalls_ = 0;
   std::atomic<TimePoint> open_until_{};
   std::atomic<TimePoint> suspect_until_{};
-  std::atomic<int> last_errno_ = 0;
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
+  std::string cause_;
   TimePoint window_end_;
   uint64_t transfers_ = 0;
   uint64_t failures_ = 0;

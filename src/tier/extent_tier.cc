@@ -21,12 +21,6 @@ constexpr size_t kProbesPerLock = 128;
 /// Making room for this many takes about as long as waking the workers that will copy them.
 constexpr size_t kRousingBlocks = 32;
 
-Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas) {
-  if (!config.capacity_bytes) return {quotas, std::nullopt, 0};
-  const Limits limits = Limits::For(config);
-  return {quotas, limits.high_bytes, limits.low_bytes};
-}
-
 Mapping HeaderArena(uint64_t size_bytes, const Device& payloads) {
   if (payloads.Share().empty()) return Mapping(size_bytes);
   auto shareable = Mapping::Shareable(size_bytes);
@@ -95,6 +89,13 @@ class ExtentTier final : public Tier {
     misses_.Add(digests.size() - pinned);
   }
 
+  void PinQuietly(std::span<const Digest> digests, std::span<Lease* const> leases) override {
+    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
+      inventory_.Pin(slot, *leases[i]);
+      return false;
+    });
+  }
+
   void Read(std::span<ReadOp* const> ops, Deadline deadline) override {
     if (disk_) {
       disk_->Read(ops, deadline);
@@ -108,25 +109,49 @@ class ExtentTier final : public Tier {
       ++hits;
       bytes += op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size;
     }
-    hits_.Add(hits);
-    read_bytes_.Add(bytes);
-    misses_.Add(ops.size() - hits);
+    if (!ops.empty() && ops.front()->block.scope != nullptr) {
+      hits_.Add(hits);
+      read_bytes_.Add(bytes);
+      misses_.Add(ops.size() - hits);
+    }
     if (disk_ || hits < ops.size()) NoteReads(ops);
   }
 
   void Release(std::span<Lease* const> leases) override {
     if (std::ranges::none_of(leases, [](const Lease* lease) { return bool(*lease); })) return;
-    const auto lock = inventory_.Lock();
+    auto lock = inventory_.Lock();
     for (Lease* lease : leases) {
       if (*lease) inventory_.Unpin(lease->slot, lease->lent);
       *lease = {};
     }
+    // Pins may have kept the tier from sinking to its watermark.
+    const bool high = inventory_.used_bytes() > inventory_.limits().sink_to_bytes;
+    lock.unlock();
+    if (Outlet* outlet = outlet_; high && outlet != nullptr) outlet->Wake();
   }
 
   void Reserve(std::span<WriteOp* const> ops) override {
     if (!disk_ && ops.size() >= kRousingBlocks && !ops.front()->sealed) workers_->Rouse();
-    if (recovery_.done()) return reserver_.Reserve(ops);
-    for (WriteOp* op : ops) op->state = WriteState::kBusy;
+    if (!recovery_.done()) {
+      for (WriteOp* op : ops) op->state = WriteState::kBusy;
+      return;
+    }
+    Outlet* outlet = outlet_;
+    if (reserver_.Reserve(ops, outlet != nullptr && outlet->open()) && outlet != nullptr)
+      outlet->Wake();
+  }
+
+  void SpillTo(Outlet* outlet) override { outlet_ = outlet; }
+
+  std::vector<Departure> TakeDepartures(uint64_t max_bytes) override {
+    const bool sink = outlet_.load()->open();
+    const auto lock = inventory_.Lock();
+    return inventory_.TakeDepartures(max_bytes, sink);
+  }
+
+  void EndDepartures(std::span<const Departure> blocks) override {
+    const auto lock = inventory_.Lock();
+    inventory_.EndDepartures(blocks);
   }
 
   void Write(std::span<WriteOp* const> ops, Deadline deadline) override {
@@ -365,6 +390,7 @@ class ExtentTier final : public Tier {
   Recovery recovery_;
   std::unique_ptr<DiskPath> disk_;
   std::vector<std::unique_ptr<Keeper>> keepers_;
+  std::atomic<Outlet*> outlet_ = nullptr;
 
   Counter hits_;
   Counter misses_;

@@ -24,15 +24,26 @@ Limits Limits::For(const TierConfig& config) {
   const bool on_disk = IsDisk(config.type);
   const uint64_t capacity = std::min(config.capacity_bytes.value_or(UINT64_MAX), kAddressLimit / 2);
   const uint64_t slack = on_disk ? std::max(capacity / 2, 64 * kMiB) : capacity / 100 + kMiB;
+  const bool sinks = config.placement.offload_trigger == OffloadTrigger::kWatermark;
+  const uint64_t high = Share(capacity, config.high_watermark);
+  const uint64_t low = Share(capacity, config.low_watermark);
   return {.on_disk = on_disk,
           .unit_bytes = on_disk ? kPageBytes : 128,
           .capacity_bytes = capacity,
-          .high_bytes = Share(capacity, config.high_watermark),
-          .low_bytes = Share(capacity, config.low_watermark),
+          .high_bytes = sinks ? capacity : high,
+          .low_bytes = sinks ? capacity : low,
+          .sink_from_bytes = sinks ? high : UINT64_MAX,
+          .sink_to_bytes = sinks ? low : UINT64_MAX,
           .soft_bytes = RoundUp(capacity + capacity / (on_disk ? 32 : 200), kPageBytes),
           .hard_bytes = RoundUp(capacity + slack, kPageBytes),
           .heap_bytes = capacity / 4 + 16 * kMiB,
           .min_free_bytes = on_disk ? config.min_free_bytes : 0};
+}
+
+Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas) {
+  if (!config.capacity_bytes) return {quotas, std::nullopt, 0};
+  const Limits limits = Limits::For(config);
+  return {quotas, limits.high_bytes, limits.low_bytes};
 }
 
 void Space::ReleasePages(Extent pages) {
@@ -169,22 +180,28 @@ void Inventory::Unlist(Slot slot) {
   if (entry.in_manifest != 0) spaces_[entry.volume].erased.push_back(entry.sequence);
   --shares_.stats(TenantOf(slot)).blocks;
   table_.Unlist(slot);
-  chains_.Leave(slot);
+  if (entry.departing != 0) {
+    departing_bytes_ -= entry.size();
+  } else {
+    chains_.Leave(slot);
+  }
   if (entry.pins == 0) Free(slot);
 }
 
 /// Spares the blocks whose grace ends after `now`.
-Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_pins) {
+Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool childless,
+                         bool& met_pins) {
   // Finding that nothing can go takes a walk over every block, so it is not repeated.
   if (now < graced_until_[tenant]) return kNoSlot;
   struct {
     TimePoint now;
     TimePoint first_end = TimePoint::max();
     bool pins = false;
-  } met{now};
+    bool childless = false;
+  } met{.now = now, .childless = childless};
   const Slot victim = policy_.Victim(tenant, growing, [this, &met](Slot slot) {
     if (table_[slot].pins > 0) return met.pins = true;
-    if (table_[slot].ghost != 0) return true;
+    if (table_[slot].ghost != 0 || (met.childless && policy_.HasChildren(slot))) return true;
     if (grace_.End(slot) <= met.now) return false;
     met.first_end = std::min(met.first_end, grace_.End(slot));
     return true;
@@ -198,17 +215,60 @@ Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_p
   return victim;
 }
 
-bool Inventory::EvictOne(const Need& need, bool& met_pins) {
-  Slot victim = kNoSlot;
+Slot Inventory::ChooseVictim(const Need& need, bool childless, bool& met_pins) {
   for (const Tenant donor : shares_.Donors(need.tenant, need.cost)) {
     const bool own = donor == need.tenant;
     const bool entitled = need.tenant && shares_.Excess(*need.tenant, need.cost) <= 0;
     if (need.draining && own && entitled && shares_.size() > 1) continue;
     // Grace yields to the free-space floor, and to a tenant that is taking back its own share.
     const bool graced = need.tenant && (own || !entitled || need.draining);
-    victim = VictimOf(donor, need.growing, graced ? grace_.now() : TimePoint::max(), met_pins);
-    if (victim != kNoSlot) break;
+    const Slot victim = VictimOf(donor, need.growing, graced ? grace_.now() : TimePoint::max(),
+                                 childless, met_pins);
+    if (victim != kNoSlot) return victim;
   }
+  return kNoSlot;
+}
+
+bool Inventory::DepartOne(const Need& need, bool& met_pins) {
+  // One with children would be a ghost, and could be destroyed, while it is still listed.
+  const Slot slot = ChooseVictim(need, true, met_pins);
+  if (slot == kNoSlot) return false;
+  Entry& entry = table_[slot];
+  departures_.push_back({entry.digest, StampOf(slot), entry.size()});
+  chains_.Leave(slot);
+  entry.departing = 1;
+  entry.linked = 0;
+  departing_bytes_ += entry.size();
+  // At once, or its tenant would seem to have more to give.
+  shares_.Refund(TenantOf(slot), CostOf(entry.size(), entry.header_bytes));
+  return true;
+}
+
+std::vector<Departure> Inventory::TakeDepartures(uint64_t max_bytes, bool sink) {
+  const auto staying = [&] { return used_bytes_ - departing_bytes_; };
+  sinking_ = sink && staying() > (sinking_ ? limits_.sink_to_bytes : limits_.sink_from_bytes);
+  for (bool met_pins = false; sinking_ && departing_bytes_ < max_bytes &&
+                              departures_.size() < kSlotsPerSlice && DepartOne({}, met_pins);) {
+    sinking_ = staying() > limits_.sink_to_bytes;
+  }
+  std::vector<Departure> taken;
+  for (uint64_t bytes = 0; !departures_.empty() && bytes < max_bytes; departures_.pop_front())
+    bytes += taken.emplace_back(departures_.front()).size;
+  return taken;
+}
+
+void Inventory::EndDepartures(std::span<const Departure> blocks) {
+  for (const Departure& block : blocks) {
+    const Slot slot = table_.Find(block.digest);
+    if (slot == kNoSlot || table_[slot].departing == 0) continue;
+    ++shares_.stats(TenantOf(slot)).evictions;
+    Unlist(slot);
+    ++evictions_;
+  }
+}
+
+bool Inventory::EvictOne(const Need& need, bool& met_pins) {
+  const Slot victim = ChooseVictim(need, false, met_pins);
   if (victim == kNoSlot) return false;
   // The next victims are likely to be its ancestors, whose buckets are all over the index.
   if (evictions_ % kEvictionLookahead == 0) {
@@ -285,7 +345,8 @@ void Inventory::Free(Slot slot) {
   if (entry.split != 0) split_.erase(slot);
   if (entry.committed == 0) --uncommitted_;
   Refund(entry.size(), entry.header_bytes);
-  shares_.Refund(TenantOf(slot), CostOf(entry.size(), entry.header_bytes));
+  if (entry.departing == 0)
+    shares_.Refund(TenantOf(slot), CostOf(entry.size(), entry.header_bytes));
   shares_.stats(TenantOf(slot)).used_bytes -= entry.size();
   if (entry.ghost == 0) table_.Destroy(slot);
 }

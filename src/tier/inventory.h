@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -29,6 +30,9 @@ struct Limits {
   uint64_t capacity_bytes = 0;
   uint64_t high_bytes = 0;
   uint64_t low_bytes = 0;
+  /// With a watermark to offload at, these are the watermarks, and the two above are the capacity.
+  uint64_t sink_from_bytes = UINT64_MAX;
+  uint64_t sink_to_bytes = UINT64_MAX;
   /// Storage grows to the soft size rather than split a block, and to the hard size rather than
   /// evict one.
   uint64_t soft_bytes = 0;
@@ -37,6 +41,8 @@ struct Limits {
   uint64_t heap_bytes = 0;
   uint64_t min_free_bytes = 0;
 };
+
+Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas);
 
 /// The addresses of one volume.
 struct Space {
@@ -103,6 +109,12 @@ class Inventory {
   /// Evicts the policy's choice. False if it has none; `met_pins` then says if pins stood in the
   /// way.
   bool EvictOne(const Need& need, bool& met_pins);
+  /// The same, but the block stays until its departure ends.
+  bool DepartOne(const Need& need, bool& met_pins);
+  /// See Tier. With `sink`, it also starts the departures that the watermarks call for.
+  std::vector<Departure> TakeDepartures(uint64_t max_bytes, bool sink);
+  void EndDepartures(std::span<const Departure> blocks);
+  [[nodiscard]] uint64_t departing_bytes() const { return departing_bytes_; }
   /// Unlists the blocks that match, a slice at a time so that other calls get the lock.
   /// Returns how many.
   uint64_t UnlistIf(std::unique_lock<std::mutex>& lock, const std::function<bool(Slot)>& match);
@@ -140,7 +152,8 @@ class Inventory {
   void FillStats(TierStats& stats) const;
 
  private:
-  Slot VictimOf(Tenant tenant, Slot growing, TimePoint now, bool& met_pins);
+  Slot ChooseVictim(const Need& need, bool childless, bool& met_pins);
+  Slot VictimOf(Tenant tenant, Slot growing, TimePoint now, bool childless, bool& met_pins);
   void Free(Slot slot);
   uint32_t NumberOf(ScopeStamp stamp);
   [[nodiscard]] uint64_t HeapBytes(uint32_t header_bytes) const;
@@ -173,6 +186,9 @@ class Inventory {
   uint64_t lent_ = 0;
   uint64_t uncommitted_ = 0;
   uint64_t evictions_ = 0;
+  std::deque<Departure> departures_;  // Those that have not been taken.
+  uint64_t departing_bytes_ = 0;
+  bool sinking_ = false;
 };
 
 /// Gives up the inventory's lock for a moment, in the middle of long work.

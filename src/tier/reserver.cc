@@ -21,12 +21,13 @@ constexpr size_t kMaxManifestBacklog = size_t{1} << 20;
 /// freed runs have joined. Blocks are placed in order, so a chain is cut only at its tail.
 class Reserver::Batch {
  public:
-  Batch(Reserver& owner, std::span<WriteOp* const> ops)
+  Batch(Reserver& owner, std::span<WriteOp* const> ops, bool spills)
       : owner_(owner),
         inventory_(owner.inventory_),
         limits_(inventory_.limits()),
         shares_(inventory_.shares()),
         ops_(ops),
+        spills_(spills),
         usable_(UsableMask(owner.volumes_)),
         lock_(inventory_.Lock()),
         others_at_work_(inventory_.passing_pins() > 0),
@@ -43,7 +44,9 @@ class Reserver::Batch {
     if (placed < admitted) stuck_ = admitted_[placed];
     if (stuck_ == nullptr) return;
     const std::vector<WriteOp*> refused = StuckChain();
-    const bool busy = others_at_work_ && blocked_by_others_ && !orphan_;
+    if (spills_) StartDepartures();
+    const bool busy =
+        (inventory_.departing_bytes() > 0 || (others_at_work_ && blocked_by_others_)) && !orphan_;
     if (!busy) owner_.Remember(refused.back()->digest);
     // What this batch holds can be evicted once it is released, which may make room for the rest.
     if (placed > 0 || std::ranges::count(ops_, WriteState::kExists, &WriteOp::state) > 0) return;
@@ -65,7 +68,21 @@ class Reserver::Batch {
     }
   }
 
+  [[nodiscard]] bool HasDepartures() const { return inventory_.departing_bytes() > 0; }
+
  private:
+  /// Makes enough blocks depart for the rest of the batch.
+  void StartDepartures() {
+    uint64_t wanted = limits_.high_bytes - limits_.low_bytes;
+    for (const WriteOp* op : ops_) wanted += op->state == WriteState::kWaiting ? op->block.size : 0;
+    const Need need{TenantOf(*stuck_), CostOf(*stuck_), growing_};
+    for (size_t count = 0;
+         !orphan_ && count < kMaxDrainedPerBatch && inventory_.departing_bytes() < wanted &&
+         inventory_.DepartOne(need, blocked_by_others_);
+         ++count) {
+    }
+  }
+
   bool CanWrite() {
     bool will_pass = false;
     for (size_t i = 0; i < owner_.volumes_.size(); ++i) {
@@ -119,7 +136,7 @@ class Reserver::Batch {
 
   /// `cost` is what the op has not been charged yet.
   bool Evict(const WriteOp& op, uint64_t cost = 0, bool draining = false) {
-    return !orphan_ &&
+    return !orphan_ && !spills_ &&
            inventory_.EvictOne({TenantOf(op), cost, growing_, draining}, blocked_by_others_);
   }
 
@@ -311,6 +328,7 @@ class Reserver::Batch {
   const Limits& limits_;
   Shares& shares_;
   const std::span<WriteOp* const> ops_;
+  const bool spills_;
   uint64_t usable_;
   std::unique_lock<std::mutex> lock_;
   const bool others_at_work_;
@@ -328,6 +346,10 @@ void Reserver::Remember(Digest end) {
   refused_[next_refused_++ % refused_.size()] = end;
 }
 
-void Reserver::Reserve(std::span<WriteOp* const> ops) { Batch(*this, ops).Run(); }
+bool Reserver::Reserve(std::span<WriteOp* const> ops, bool spills) {
+  Batch batch(*this, ops, spills);
+  batch.Run();
+  return batch.HasDepartures();
+}
 
 }  // namespace kvtier

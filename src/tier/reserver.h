@@ -18,8 +18,8 @@ class Reserver {
   Reserver(Inventory& inventory, const Volumes& volumes)
       : inventory_(inventory), volumes_(volumes) {}
 
-  /// See Tier::Reserve().
-  void Reserve(std::span<WriteOp* const> ops);
+  /// See Tier::Reserve() and, for `spills`, Tier::SpillTo(). Returns whether blocks are to depart.
+  bool Reserve(std::span<WriteOp* const> ops, bool spills);
 
  private:
   class Batch;

@@ -12,6 +12,7 @@
 #include "kvtier/status.h"
 #include "policy/eviction_policy.h"
 #include "tier/location.h"
+#include "tier/outlet.h"
 
 namespace kvtier {
 
@@ -133,6 +134,8 @@ class Tier {
   virtual void Measure(std::span<const Digest> digests, std::span<uint64_t> sizes) = 0;
   /// Fills in a lease for each block that is here, and counts it as used.
   virtual void Pin(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;
+  /// The same for a copy to another tier, which is no use of the block, and no hit or miss.
+  virtual void PinQuietly(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;
   /// Verifies and copies pinned blocks. One that is damaged is dropped from the tier.
   virtual void Read(std::span<ReadOp* const> ops, Deadline deadline) = 0;
   /// Empties each lease. Room that was never committed becomes free.
@@ -145,6 +148,14 @@ class Tier {
   virtual void Write(std::span<WriteOp* const> ops, Deadline deadline) = 0;
   /// Takes the kWritten ops to kStored, or to kExists where another writer came first.
   virtual void Commit(std::span<WriteOp* const> ops) = 0;
+
+  /// While the outlet is open, Reserve() evicts nothing. It makes the victims depart, and their
+  /// room is kBusy until they have. The outlet must outlive its use.
+  virtual void SpillTo(Outlet* outlet) = 0;
+  /// The next blocks that are departing, which can still be read. One thread at a time may call it.
+  virtual std::vector<Departure> TakeDepartures(uint64_t max_bytes) = 0;
+  /// Evicts them, whether or not another tier took them.
+  virtual void EndDepartures(std::span<const Departure> blocks) = 0;
 
   /// Takes blocks out of the index, and fills in a lease for each that was there.
   virtual void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;

@@ -45,7 +45,9 @@ size_t Attachment::Lookup(Keys keys) {
   size_t run = 0;
   ForEachMessage(keys, [&](size_t first, size_t count) {
     wire::Numbers reply;
-    if (!call.Ask(wire::Lookup{ListOf(keys, first, count), keys.size() - first - count}, reply))
+    if (!call.Ask(
+            wire::Lookup{ListOf(keys, first, count), keys.size() - first - count, call.budget_ns()},
+            reply))
       return false;
     if (reply.values.size() != 1 || reply.values.front() > count) return call.Fail();
     run += reply.values.front();
@@ -57,7 +59,7 @@ size_t Attachment::Lookup(Keys keys) {
 Statuses Attachment::Find(Keys keys, Probe probe) {
   Call call(*link_, deadlines().Call(keys.size() * kKiB));
   return AskAbout(keys, call, Status::kMiss, Status::kMiss, [&](size_t first, size_t count) {
-    return wire::Find{ListOf(keys, first, count), probe};
+    return wire::Find{ListOf(keys, first, count), probe, call.budget_ns()};
   });
 }
 

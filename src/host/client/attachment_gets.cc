@@ -68,6 +68,7 @@ class Borrowing {
       const size_t index = first + block.index;
       if (!block.place) {
         statuses_[index] = block.status == Status::kOk ? Status::kMiss : block.status;
+        if (block.status == Status::kOk) unread_.push_back(index);
         continue;
       }
       const wire::Want& want = request.wants[block.index];

@@ -58,7 +58,7 @@ std::vector<Loan> Attachment::PinInPlace(Keys keys) {
   ForEachMessage(keys, [&](size_t first, size_t count) {
     wire::Numbers sizes;
     if (Call call(*link_, deadlines().Call(count * kKiB));
-        !call.Ask(wire::Measure{ListOf(keys, first, count)}, sizes) ||
+        !call.Ask(wire::Measure{ListOf(keys, first, count), call.budget_ns()}, sizes) ||
         !(sizes.values.size() == count || call.Fail())) {
       for (Loan& loan : std::span(loans).subspan(first))
         loan.status = call.Unanswered(Status::kMiss);

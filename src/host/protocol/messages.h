@@ -143,20 +143,23 @@ KVTIER_FIELDS(Ping)
 struct Lookup {
   KeyList keys;
   uint64_t keys_after = 0;
+  uint64_t patience_ns = 0;  ///< For questions to shared tiers.
 };
-KVTIER_FIELDS(Lookup, m.keys, m.keys_after)
+KVTIER_FIELDS(Lookup, m.keys, m.keys_after, m.patience_ns)
 
 struct Find {
   KeyList keys;
   Probe probe = Probe::kPeek;
+  uint64_t patience_ns = 0;
 };
-KVTIER_FIELDS(Find, m.keys, m.probe)
+KVTIER_FIELDS(Find, m.keys, m.probe, m.patience_ns)
 
 /// Gets Numbers, with each block's size or 0. It begins a Pin(), so a 0 counts as a miss.
 struct Measure {
   KeyList keys;
+  uint64_t patience_ns = 0;
 };
-KVTIER_FIELDS(Measure, m.keys)
+KVTIER_FIELDS(Measure, m.keys, m.patience_ns)
 
 struct Warm {
   KeyList keys;
@@ -221,7 +224,7 @@ KVTIER_FIELDS(Place, m.size, m.write_id, m.header_at, m.sequence, m.header_bytes
 Place PlaceOf(const Lease& lease);
 void FillIn(Lease& lease, const Place& place);
 
-/// With kOk it has a place.
+/// kOk with no place means that it is to be asked for with BufferedGet.
 struct LentBlock {
   uint32_t index = 0;
   Status status = Status::kMiss;

@@ -166,19 +166,21 @@ bool Conversation::Handle(const wire::Ping& /*request*/) {
 }
 
 bool Conversation::Handle(const wire::Lookup& request) {
-  const size_t run = session().Lookup(request.keys);
+  const size_t run = session().Lookup(request.keys, wire::DeadlineIn(request.patience_ns));
   if (run < request.keys.size())
     session().tally().CountLookup(std::min<uint64_t>(request.keys_after, UINT32_MAX), 0);
   return Reply(wire::Numbers{{run}});
 }
 
 bool Conversation::Handle(const wire::Find& request) {
-  return Reply(wire::Outcomes{session().Find(request.keys, request.probe)});
+  return Reply(wire::Outcomes{
+      session().Find(request.keys, request.probe, wire::DeadlineIn(request.patience_ns))});
 }
 
 bool Conversation::Handle(const wire::Measure& request) {
-  const wire::Numbers sizes{
-      session().SizesOf(session().WantAll(*session().CurrentScope(), request.keys))};
+  const auto scope = session().CurrentScope();
+  const wire::Numbers sizes{session().SizesOf(*scope, session().WantAll(*scope, request.keys),
+                                              wire::DeadlineIn(request.patience_ns))};
   session().tally().CountReads(Statuses(std::ranges::count(sizes.values, 0), Status::kMiss));
   return Reply(sizes);
 }

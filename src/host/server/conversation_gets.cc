@@ -64,7 +64,7 @@ class Conversation::Lending {
 
     const size_t depth = stack_.memory_depth();
     if (depth > 0) Read(blocks, 0, depth);
-    if (depth == stack_.tiers().size()) return Deliver(blocks);
+    if (depth == stack_.levels().size()) return Deliver(blocks);
     const auto open = [](const Wanted& block) { return block.status == Status::kMiss; };
     std::vector<Wanted> deeper;
     std::ranges::copy_if(blocks, std::back_inserter(deeper), open);
@@ -186,6 +186,7 @@ class Conversation::Lending {
     }
     frame.share = std::move(share);
     if (frame.lent.blocks.empty()) conversation_.frames_.pop_back();
+    std::erase(unlent, Status::kOk);  // The client will ask for those through its buffer.
     session_.tally().CountReads(unlent);
     return conversation_.Reply(loans);
   }

@@ -26,7 +26,7 @@ bool Conversation::Handle(const wire::Offer& request) {
   for (Backoff backoff; !(offered.share = pass_.guest->transfers().Take(bytes));) {
     if (reception_.stopping() || !backoff.Wait(patience)) break;
   }
-  if (offered.share) writer.Offer(tier, offered.ops);
+  if (offered.share) writer.Offer(tier, offered.ops, deadline);
 
   wire::Rooms rooms{scope->stamp().generation, std::vector<wire::Room>(offered.ops.size())};
   std::vector<WriteOp*> accepted;

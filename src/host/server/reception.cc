@@ -28,12 +28,13 @@ Reception::Reception(const Config& config, std::shared_ptr<Pool> pool)
   const Stack& stack = pool_->stack();
   Describe(config, welcome_);
   welcome_.memory_bytes = pool_->memory_bytes();
-  if (!welcome_.strict && stack.memory_depth() > 0) {
+  if (pool_->writer().lends_room() && stack.memory_depth() > 0) {
     welcome_.offer_bytes = std::clamp<uint64_t>(
         Guest::TransferCap(*pool_), 1, std::max<uint64_t>(pool_->writer().window_bytes(), 1));
   }
   welcome_.writes_behind =
-      !welcome_.strict && (!stack.persistent().empty() || !pool_->disk_problem().empty());
+      !welcome_.strict &&
+      (std::ranges::any_of(stack.levels(), &Level::persistent) || !pool_->disk_problem().empty());
   welcome_.tiers = static_cast<uint8_t>(stack.tiers().size());
   if (stack.front()) welcome_.front_tier = stack.gpu_tier() != nullptr ? 1 : 0;
 }

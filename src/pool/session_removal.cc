@@ -1,0 +1,76 @@
+// The part of Session that removes blocks, here and from the other hosts of shared tiers.
+
+#include <algorithm>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "pool/session.h"
+
+namespace kvtier {
+namespace {
+
+/// Waits until the other hosts have read what was posted, so that none of them still serves the
+/// blocks, or takes a later put for one of them.
+Result<> AwaitOtherHosts(Pool& pool, Deadline deadline) {
+  TimePoint heard = Now();
+  for (Liaison& liaison : pool.liaisons()) {
+    KVTIER_TRY(liaison.HeardBy(deadline).map([&](TimePoint by) { heard = std::max(heard, by); }));
+  }
+  if (heard > deadline) {
+    return Fail(ErrorCode::kTimeout, "other hosts need longer than timeouts.flush_s to hear of it");
+  }
+  std::this_thread::sleep_until(heard);
+  return {};
+}
+
+}  // namespace
+
+Statuses Session::Remove(Keys keys, Deadline deadline) {
+  const auto scope = CurrentScope();
+  Stack& stack = pool_->stack();
+  std::vector<Digest> digests(keys.size());
+  stack.DigestAll(*scope, keys, digests);
+  std::vector<uint8_t> found(keys.size());
+  // Every step is tried, so that a failure leaves as little as it can.
+  Result<> outcome = stack.AwaitRecovery(deadline);
+  const auto note = [&](const Result<>& step) {
+    if (outcome) outcome = step;
+  };
+  {
+    const Removals::Removal removal(stack.removals(), digests);
+    note(pool_->RemoveLocally(scope->stamp(), digests, found, deadline));
+    for (ObjectTier* tier : stack.shared()) {
+      note(tier->Erase(scope->stamp(), digests, found, deadline));
+      note(tier->Sync(deadline));
+    }
+  }
+  for (Liaison& liaison : pool_->liaisons())
+    note(liaison.PostRemoval(scope->stamp(), digests, deadline));
+  if (outcome) outcome = AwaitOtherHosts(*pool_, deadline);
+  if (!outcome) {
+    Warn("removed blocks may come back: {}", outcome.error().message);
+    Statuses failed(keys.size(), StatusFor(outcome.error()));
+    return failed;
+  }
+  Statuses statuses(keys.size());
+  std::ranges::transform(found, statuses.begin(),
+                         [](uint8_t was) { return was != 0 ? Status::kOk : Status::kMiss; });
+  return statuses;
+}
+
+Result<> Session::Clear(Deadline deadline) {
+  // The new generation must pass those of other hosts, whose clocks may be ahead.
+  for (Liaison& liaison : pool_->liaisons()) (void)liaison.Exchange(deadline);
+  const uint64_t id = CurrentScope()->stamp().id;
+  Result<> outcome = pool_->FinishClear({id, pool_->log().Raise(id)}, deadline);
+  for (Liaison& liaison : pool_->liaisons()) {
+    if (const Result<> posted = liaison.Exchange(deadline); !posted && outcome) {
+      outcome = Fail(posted.error().code, "it is cleared on this host, but not yet for others: {}",
+                     posted.error().message);
+    }
+  }
+  return outcome ? AwaitOtherHosts(*pool_, deadline) : outcome;
+}
+
+}  // namespace kvtier

@@ -1,0 +1,211 @@
+#include "tier/shared/janitor.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+namespace kvtier {
+namespace {
+
+using std::chrono::hours;
+using std::chrono::seconds;
+
+constexpr auto kPeriod = seconds(1);
+constexpr auto kChorePatience = seconds(60);
+constexpr auto kScanPatience = hours(6);
+/// Scans take no more than this share of the time, since a listing costs the server and its owner.
+constexpr int kRestPerScan = 100;
+constexpr auto kMinScanPeriod = seconds(60);
+/// No write takes this long, so what one has left behind is abandoned.
+constexpr auto kAbandoned = hours(1);
+constexpr size_t kVictimsPerStep = 1024;
+constexpr size_t kSweptPerStep = 65536;
+
+uint64_t ShareOf(const std::optional<uint64_t>& bytes, double share) {
+  return bytes ? static_cast<uint64_t>(static_cast<double>(*bytes) * share) : UINT64_MAX;
+}
+
+}  // namespace
+
+Janitor::Janitor(const TierConfig& config, Gateway& gateway, ObjectIndex& index)
+    : config_(config), gateway_(gateway), index_(index) {}
+
+void Janitor::Start(GenerationOf generation_of, Outlet* outlet) {
+  generation_of_ = std::move(generation_of);
+  outlet_ = outlet;
+  thread_ = StartThread("kvtier-janitor", [this] { Run(); });
+}
+
+void Janitor::Stop() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  if (thread_.joinable()) thread_.join();
+}
+
+void Janitor::AwaitScan(Deadline deadline) {
+  RequestSweep();  // It wakes the thread, which may have found the store out of use.
+  for (Backoff backoff; !index_.scanned() && gateway_.usable() && backoff.Wait(deadline);) {
+  }
+}
+
+void Janitor::RequestSweep() {
+  const std::scoped_lock lock(mutex_);
+  sweep_wanted_ = true;
+  changed_.notify_all();
+}
+
+void Janitor::Run() {
+  const uint64_t high_bytes = ShareOf(config_.capacity_bytes, config_.high_watermark);
+  for (std::unique_lock lock(mutex_); !stopping_;) {
+    if (std::exchange(sweep_wanted_, false)) next_sweep_ = {};
+    lock.unlock();
+    Survive("tending a shared tier", [&] {
+      if (Now().time_since_epoch() / kPeriod % 30 == 0) gateway_.Rest();
+      if (!gateway_.usable()) return;
+      if (Now() >= next_scan_) Scan();
+      if (Now() >= next_sweep_) Sweep();
+      const Deadline deadline = Now() + kChorePatience;
+      if (index_.stored_bytes() > high_bytes)
+        EvictDownTo(ShareOf(config_.capacity_bytes, config_.low_watermark), deadline);
+      if (MeasureRoom(Lane::kChores, deadline) < 0) Admits(0, deadline);
+      if (Now() < next_tidy_) return;
+      next_tidy_ = Now() + kAbandoned;
+      const Result<> tidied = gateway_.Tell(Lane::kChores, deadline, [deadline](ObjectStore& own) {
+        return own.Tidy(kAbandoned, deadline);
+      });
+      if (!tidied && gateway_.usable() && !gateway_.stopped())
+        Warn("tier \"{}\" may keep abandoned uploads: {}", config_.name, tidied.error().message);
+    });
+    lock.lock();
+    changed_.wait_for(lock, kPeriod, [&] { return stopping_ || sweep_wanted_; });
+  }
+}
+
+void Janitor::Scan() {
+  const TimePoint start = Now();
+  index_.BeginScan();
+  std::vector<Sighting> all;
+  const Result<> listed =
+      gateway_.Run(Lane::kChores, 1, start + kScanPatience, [&all](size_t, Errand& errand) {
+        const auto visit = [&](std::string_view name, const ObjectInfo& object) {
+          const std::optional<BlockId> block = BlockNamed(name);
+          return errand.WithCaller([&] {
+            if (block && all.size() < ObjectIndex::kMaxBlocks)
+              all.push_back({*block, object.size, object.modified_ns});
+          });
+        };
+        return errand.store().List(kBlocksFolder, visit, errand.deadline());
+      });
+  index_.EndScan(listed ? std::optional(std::move(all)) : std::nullopt);
+  if (!listed && gateway_.usable() && !gateway_.stopped())
+    Warn("tier \"{}\" could not be scanned: {}", config_.name, listed.error().message);
+  const std::chrono::nanoseconds rest = (Now() - start) * kRestPerScan;
+  next_scan_ =
+      Now() + (listed ? std::max<std::chrono::nanoseconds>(rest, kMinScanPeriod) : 5 * kPeriod);
+  next_sweep_ = {};
+}
+
+void Janitor::Sweep() {
+  const auto max_age = Seconds(config_.max_age_s.value_or(1e9));
+  const uint64_t now_ns = WallNanoseconds();
+  const uint64_t oldest_ns = now_ns - std::min<uint64_t>(now_ns, max_age.count());
+  std::map<uint64_t, uint64_t> generations;
+  const auto spent = [&](const Sighting& block) {
+    const auto [current, added] = generations.try_emplace(block.id.stamp.id);
+    if (added) current->second = generation_of_(block.id.stamp.id);
+    // A later generation is one that this host has yet to hear of.
+    return block.id.stamp.generation < current->second ||
+           (config_.max_age_s && block.modified_ns < oldest_ns);
+  };
+  const std::vector<Sighting> blocks = index_.TakeIf(spent, kSweptPerStep);
+  const bool done = Delete(blocks, Now() + kChorePatience) && blocks.size() < kSweptPerStep;
+  next_sweep_ = Now();
+  if (done) next_sweep_ += std::min<std::chrono::nanoseconds>(max_age / 16, kAbandoned);
+}
+
+void Janitor::Trim(Deadline deadline) {
+  // With a watermark to offload at, writes wait only at the capacity, and the thread does the rest.
+  const bool lazy = config_.placement.offload_trigger == OffloadTrigger::kWatermark;
+  const uint64_t limit = ShareOf(config_.capacity_bytes, lazy ? 1 : config_.high_watermark);
+  EvictDownTo(lazy || index_.stored_bytes() <= limit
+                  ? limit
+                  : ShareOf(config_.capacity_bytes, config_.low_watermark),
+              deadline);
+}
+
+void Janitor::EvictDownTo(uint64_t keep_bytes, Deadline deadline) {
+  while (Now() < deadline && gateway_.usable()) {
+    const std::vector<Sighting> victims = index_.TakeVictims(keep_bytes, kVictimsPerStep);
+    if (victims.empty()) return;
+    if (outlet_ != nullptr && outlet_->open()) {
+      std::vector<Departure> departures;
+      departures.reserve(victims.size());
+      for (const Sighting& victim : victims)
+        departures.push_back({victim.id.digest, victim.id.stamp, victim.stored_bytes});
+      outlet_->Carry(departures, deadline);
+    }
+    if (!Delete(victims, deadline)) return;
+  }
+}
+
+int64_t Janitor::MeasureRoom(Lane lane, Deadline deadline) {
+  const auto space = gateway_.Ask<std::optional<VolumeSpace>>(
+      lane, deadline, [](ObjectStore& store) { return store.Space(); });
+  if (!space) return 0;
+  if (!*space) return room_bytes_ = INT64_MAX;
+  // Whatever min_free_gb says, others' writes to the volume should not be the first to fail.
+  const uint64_t floor =
+      std::max(config_.min_free_bytes, std::min((*space)->total_bytes / 20, 10 * kGiB));
+  return room_bytes_ = static_cast<int64_t>((*space)->free_bytes - floor);
+}
+
+bool Janitor::Admits(uint64_t bytes, Deadline deadline) {
+  const auto wanted = static_cast<int64_t>(bytes);
+  if (room_bytes_ < wanted) {
+    const auto lack =
+        static_cast<uint64_t>(std::max<int64_t>(wanted - MeasureRoom(Lane::kWrites, deadline), 0));
+    // If others' files have filled the volume, emptying the tier is no use to this write.
+    const uint64_t stored = index_.stored_bytes();
+    if (bytes > 0 && lack > stored) return false;
+    if (lack > 0) {
+      EvictDownTo(stored - std::min(stored, lack), deadline);
+      room_bytes_ += static_cast<int64_t>(stored - std::min(stored, index_.stored_bytes()));
+    }
+    if (room_bytes_ < wanted) return false;
+  }
+  room_bytes_ -= wanted;
+  return true;
+}
+
+Result<> Janitor::Delete(std::span<const Sighting> blocks, Deadline deadline) {
+  std::vector<uint8_t> deleted(blocks.size());
+  Result<> outcome =
+      gateway_.Run(Lane::kWrites, blocks.size(), deadline, [&, blocks](size_t i, Errand& errand) {
+        std::string name;
+        if (!errand.WithCaller([&] { name = NameOf(blocks[i].id); })) return Result<>();
+        return errand.store().Delete(name, errand.deadline()).map([&] {
+          errand.WithCaller([&] { deleted[i] = 1; });
+        });
+      });
+  std::vector<Digest> gone;
+  std::vector<Sighting> kept;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (deleted[i] != 0) {
+      gone.push_back(blocks[i].id.digest);
+    } else {
+      kept.push_back(blocks[i]);
+    }
+  }
+  index_.Drop(gone, Now(), Doubt::kGone);
+  index_.Add(kept, Now(), false);
+  return outcome;
+}
+
+}  // namespace kvtier

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+
+#include "tier/outlet.h"
+#include "tier/shared/gateway.h"
+#include "tier/shared/object_index.h"
+
+namespace kvtier {
+
+/// Keeps a shared tier's index in step with its store, and the store within its limits. It deletes
+/// only objects whose names are those of blocks. Thread-safe.
+class Janitor {
+ public:
+  using GenerationOf = std::function<uint64_t(uint64_t scope_id)>;
+
+  Janitor(const TierConfig& config, Gateway& gateway, ObjectIndex& index);
+  Janitor(const Janitor&) = delete;
+  Janitor& operator=(const Janitor&) = delete;
+  ~Janitor() { Stop(); }
+
+  /// Starts its thread. The outlet, if any, gets blocks before they are evicted. Both arguments
+  /// must work until Stop(), which should follow the gateway's.
+  void Start(GenerationOf generation_of, Outlet* outlet);
+  void Stop();
+  /// Waits for the first scan, as long as the store is in use.
+  void AwaitScan(Deadline deadline);
+
+  /// Evicts until the tier is within its capacity, and its tenants within their quotas.
+  void Trim(Deadline deadline);
+  /// Asks for the objects of cleared generations to be deleted.
+  void RequestSweep();
+  /// Whether a write may take this much of the volume. It evicts to make that so.
+  bool Admits(uint64_t bytes, Deadline deadline);
+
+  /// Deletes objects. Those that may still be there go back in the index.
+  Result<> Delete(std::span<const Sighting> blocks, Deadline deadline);
+
+ private:
+  void Run();
+  void Scan();
+  void Sweep();
+  /// How many more bytes the volume may take, or must give up if negative. 0 if it cannot say.
+  int64_t MeasureRoom(Lane lane, Deadline deadline);
+  void EvictDownTo(uint64_t keep_bytes, Deadline deadline);
+
+  const TierConfig config_;
+  Gateway& gateway_;
+  ObjectIndex& index_;
+  GenerationOf generation_of_;
+  Outlet* outlet_ = nullptr;
+  std::atomic<int64_t> room_bytes_ = 0;  // As last measured, less what was admitted since.
+  TimePoint next_scan_;
+  TimePoint next_sweep_;
+  TimePoint next_tidy_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  bool sweep_wanted_ = false;
+  bool stopping_ = false;
+  std::jthread thread_;
+};
+
+}  // namespace kvtier

@@ -1,0 +1,231 @@
+#include "tier/shared/object_tier.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "tier/inventory.h"
+#include "tier/shared/publish.h"
+
+namespace kvtier {
+namespace {
+
+constexpr size_t kErasedPerStep = 4096;
+
+uint32_t ParallelismOf(const TierConfig& config) {
+  const uint32_t usual = config.type == TierType::kS3      ? 64
+                         : config.type == TierType::kOntap ? 8
+                                                           : 16;
+  return config.parallelism.value_or(usual);
+}
+
+/// Whether each block's object is there, as far as the store says by the deadline.
+Result<> StatAll(Gateway& gateway, Lane lane, std::span<const BlockId> blocks,
+                 std::span<Found> objects, Deadline deadline) {
+  return gateway.Run(lane, blocks.size(), deadline, [=](size_t i, Errand& errand) {
+    std::string name;
+    if (!errand.WithCaller([&] { name = NameOf(blocks[i]); })) return Result<>();
+    return errand.store().Stat(name, errand.deadline()).map([&](const Found& object) {
+      errand.WithCaller([&] { objects[i] = object; });
+    });
+  });
+}
+
+}  // namespace
+
+ObjectTier::ObjectTier(ObjectTierOptions options)
+    : config_(std::move(options.config)),
+      asks_(options.asks),
+      gateway_(config_.name, std::move(options.store), ParallelismOf(config_), options.breaker,
+               options.stall, std::move(options.clock)),
+      index_(options.policy, SharesOf(config_, options.quotas), std::move(options.grace)),
+      janitor_(config_, gateway_, index_),
+      board_(gateway_, options.poll) {}
+
+void ObjectTier::Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) {
+  if (usable()) index_.Find(digests, found, probe);
+}
+
+void ObjectTier::Inquire(ScopeStamp stamp, std::span<const Digest> digests,
+                         std::span<uint8_t> found, Deadline deadline) {
+  const TimePoint asked = Now();
+  std::vector<size_t> places;
+  std::vector<BlockId> blocks;
+  for (size_t i = 0; i < digests.size(); ++i) {
+    if (found[i] != 0 || index_.DoubtOf(digests[i]) == Doubt::kDamaged) continue;
+    places.push_back(i);
+    blocks.push_back({digests[i], stamp});
+  }
+  std::vector<Found> objects(blocks.size());
+  (void)StatAll(gateway_, Lane::kReads, blocks, objects, deadline);
+  std::vector<Sighting> sightings;
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    if (!objects[i]) continue;
+    found[places[i]] = 1;
+    sightings.push_back({blocks[i], objects[i]->size, objects[i]->modified_ns});
+  }
+  index_.Add(sightings, asked, false);
+}
+
+void ObjectTier::Fetch(std::span<FetchOp* const> ops, Deadline deadline, const Opened& opened) {
+  std::vector<FetchOp*> asked;
+  std::vector<Digest> used;
+  for (FetchOp* op : ops) {
+    const bool counted = op->block.scope != nullptr;
+    if (asks() || (usable() && (!counted || index_.Get(op->id.digest) ||
+                                index_.DoubtOf(op->id.digest) >= Doubt::kDamaged))) {
+      asked.push_back(op);
+    }
+  }
+  FetchBlocks(gateway_, index_, asked, deadline, opened);
+  uint64_t corrupt = 0;
+  for (const FetchOp* op : ops) {
+    corrupt += op->status == Status::kCorrupt ? 1 : 0;
+    if (op->block.scope == nullptr || (op->status == Status::kMiss && op->lease.size > 0)) continue;
+    (op->status == Status::kOk ? hits_ : misses_).Add();
+    if (op->status != Status::kOk) continue;
+    used.push_back(op->id.digest);
+    read_bytes_.Add(op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size);
+  }
+  std::vector<uint8_t> found(used.size());
+  index_.Find(used, found, Probe::kUseAll);
+  corrupt_.Add(corrupt);
+  if (corrupt > 0)
+    Warn("tier \"{}\" gave {} corrupt blocks, which are misses", config_.name, corrupt);
+}
+
+void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
+                         const std::function<void()>& cancel) {
+  auto digests = std::make_shared<DigestSet>();
+  for (WriteOp* op : ops) {
+    op->state = usable() ? WriteState::kWaiting : WriteState::kFailed;
+    digests->insert(op->digest);
+  }
+  {
+    const std::scoped_lock lock(mutex_);
+    writing_.remove_if([](const auto& batch) { return batch.expired(); });
+    writing_.push_back(digests);
+  }
+  cancel();
+  std::vector<WriteOp*> admitted;
+  for (WriteOp* op : ops) {
+    if (op->state != WriteState::kWaiting) continue;
+    const uint64_t bytes = op->block.size + op->header_bytes;
+    if (bytes <= Limits::For(config_).high_bytes && index_.CouldHold(op->stamp.id, bytes) &&
+        janitor_.Admits(RoundUp(bytes, kPageBytes), deadline)) {
+      admitted.push_back(op);
+    } else {
+      op->state = usable() ? WriteState::kNoRoom : WriteState::kFailed;
+    }
+  }
+  PublishBlocks(gateway_, index_, admitted, config_.compression, deadline, digests);
+  digests = nullptr;
+  for (WriteOp* op : admitted) {
+    if (op->state != WriteState::kStored) continue;
+    writes_.Add();
+    written_bytes_.Add(op->block.size);
+    ++changes_;
+  }
+  janitor_.Trim(deadline);
+}
+
+Result<> ObjectTier::AwaitWritesOf(std::span<const Digest> digests, Deadline deadline) {
+  std::vector<std::weak_ptr<const DigestSet>> batches;
+  {
+    const std::scoped_lock lock(mutex_);
+    batches.assign(writing_.begin(), writing_.end());
+  }
+  for (const auto& batch : batches) {
+    const auto overlaps = [&] {
+      const auto held = batch.lock();
+      return held && std::ranges::any_of(digests, [&](Digest one) { return held->contains(one); });
+    };
+    if (!overlaps()) continue;
+    for (Backoff backoff; !batch.expired();) {
+      if (!usable() || !backoff.Wait(deadline))
+        return Fail(ErrorCode::kTimeout, "tier \"{}\" is still writing the blocks", config_.name);
+    }
+  }
+  return {};
+}
+
+Result<> ObjectTier::Erase(ScopeStamp stamp, std::span<const Digest> digests,
+                           std::span<uint8_t> found, Deadline deadline) {
+  Result<> outcome = AwaitWritesOf(digests, deadline);
+  for (size_t first = 0; first < digests.size() && outcome; first += kErasedPerStep) {
+    std::vector<BlockId> blocks;
+    for (const Digest& digest :
+         digests.subspan(first, std::min(kErasedPerStep, digests.size() - first)))
+      blocks.push_back({digest, stamp});
+    std::vector<Found> objects(blocks.size());
+    outcome = StatAll(gateway_, Lane::kWrites, blocks, objects, deadline);
+    std::vector<Sighting> present;
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      if (!objects[i]) continue;
+      found[first + i] = 1;
+      present.push_back({blocks[i], objects[i]->size, objects[i]->modified_ns});
+    }
+    if (outcome) outcome = janitor_.Delete(present, deadline);
+  }
+  index_.Drop(digests, Now(), Doubt::kGone);
+  ++changes_;
+  return outcome;
+}
+
+Result<> ObjectTier::Retract(std::span<const Digest> digests, Deadline deadline) {
+  KVTIER_TRY(AwaitWritesOf(digests, deadline));
+  std::vector<Sighting> ours;
+  for (const Digest& digest : digests) {
+    if (auto known = index_.Get(digest); known && known->own_write_id != 0) ours.push_back(*known);
+  }
+  // Whoever has stored the key again since then has written another id.
+  const auto retract = [&ours](size_t i, Errand& errand) {
+    Sighting block;
+    if (!errand.WithCaller([&] { block = ours[i]; })) return Result<>();
+    const std::string name = NameOf(block.id);
+    std::array<std::byte, kFixedHeaderBytes> start{};
+    const Result<Found> read = errand.store().Read(name, 0, start, errand.deadline());
+    if (!read || !*read || ClaimedWriteId(start) != block.own_write_id)
+      return read.map([](auto) {});
+    return errand.store().Delete(name, errand.deadline());
+  };
+  KVTIER_TRY(gateway_.Run(Lane::kControl, ours.size(), deadline, retract));
+  index_.Drop(digests, Now(), Doubt::kGone);
+  return {};
+}
+
+Result<> ObjectTier::Sync(Deadline deadline) {
+  const uint64_t changes = changes_;
+  // What a server has acknowledged is safe. Only a local filesystem has more to do, and is not out.
+  if (synced_changes_ >= changes || !usable()) return {};
+  KVTIER_TRY(gateway_.Tell(Lane::kControl, deadline,
+                           [deadline](ObjectStore& store) { return store.Sync(deadline); }));
+  synced_changes_ = changes;
+  return {};
+}
+
+TierStats ObjectTier::Stats() {
+  TierStats stats{.name = config_.name,
+                  .type = config_.type,
+                  .state = index_.scanned() ? "ready" : "recovering",
+                  .access = gateway_.store().Describe(),
+                  .capacity_bytes = config_.capacity_bytes.value_or(0),
+                  .hits = hits_.value(),
+                  .misses = misses_.value(),
+                  .read_bytes = read_bytes_.value(),
+                  .writes = writes_.value(),
+                  .written_bytes = written_bytes_.value(),
+                  .corrupt = corrupt_.value(),
+                  .io_errors = gateway_.failures(),
+                  .device_reads = gateway_.requests(Lane::kReads),
+                  .device_writes = gateway_.requests(Lane::kWrites)};
+  if (!usable()) {
+    stats.state = gateway_.ever_admitted() ? "degraded" : "skipped";
+    stats.reason = gateway_.Reason();
+  }
+  index_.FillStats(stats);
+  return stats;
+}
+
+}  // namespace kvtier
