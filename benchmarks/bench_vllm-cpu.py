@@ -20,7 +20,7 @@ import harness
 import torch
 from configs import write_checkpoint
 from pools import pool_config, served
-from real_engine import await_clients, eventually, start_engine
+from real_engine import await_clients, empty_vllm, start_engine
 from rig import Rig, layer
 from vllm import SamplingParams
 
@@ -188,7 +188,7 @@ def first_token(folder, rounds):
     firsts = itertools.count(1000)
 
     def ask(name, prompt):
-        eventually(llm.reset_prefix_cache)
+        empty_vllm(llm)
         start = time.perf_counter()
         (output,) = llm.generate(prompt, SamplingParams(max_tokens=1), use_tqdm=False)
         seconds[name].append(time.perf_counter() - start)
@@ -199,6 +199,8 @@ def first_token(folder, rounds):
         await_clients(llm, config, others=1)
         for prompt in prompts:
             ask("recompute", prompt)
+            empty_vllm(llm)
+            store.flush()  # Or the hit would share the cores with the write-behind.
             ask("DRAM hit", prompt)
         assert store.stats()["tiers"][1]["hits"] == 0
     harness.drop_cache(folder / "pool")

@@ -49,6 +49,13 @@ def eventually(condition):
         time.sleep(0.05)
 
 
+def empty_vllm(llm):
+    """Waits for the saves, as a pause does, and then empties vLLM's own cache."""
+    llm.sleep(level=0)
+    llm.wake_up(["scheduling"])
+    assert llm.reset_prefix_cache()
+
+
 def await_clients(llm, config, others=0):
     """Waits for the scheduler and the worker to attach to a new server."""
     llm.generate("Hello", SamplingParams(max_tokens=1), use_tqdm=False)

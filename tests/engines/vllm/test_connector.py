@@ -21,7 +21,7 @@ from vllm.v1.outputs import DraftTokenIds
 from vllm.v1.request import RequestStatus
 
 import kvtier
-from kvtier.integrations.vllm import identity, mover
+from kvtier.integrations.vllm import identity, mover, planner
 
 PROMPT = range(100, 100 + 6 * BLOCK + 5)
 WHOLE = 6 * BLOCK
@@ -194,6 +194,17 @@ def test_weights_updated_during_sleep_are_noticed_on_waking(start):
     rig.shake_hands()
     assert rig.ask(PROMPT) == 0
     assert store_of(rig) is store
+
+
+def test_the_saves_of_a_step_share_one_look_at_the_weights(start, monkeypatch):
+    rig, looks = start(), []
+    monkeypatch.setattr(mover.WeightWatch, "changed", lambda _: looks.append(1))
+    monkeypatch.setattr(planner, "_STEP_WAIT_S", 60)  # So that all begin in one step.
+    rig.step()
+    for first in range(4):
+        rig.add(range(first, first + BLOCK + 1))
+    rig.run()
+    assert (stored_blocks(rig), len(looks)) == (4, 1)
 
 
 def test_layers_that_take_turns_in_one_buffer_are_no_update(start):

@@ -7,7 +7,7 @@ import sys
 import pytest
 import real_engine
 from pools import blocks_file, pool_config, served
-from real_engine import GREEDY, PROMPTS, answers, await_clients, eventually, start_engine
+from real_engine import GREEDY, PROMPTS, answers, await_clients, empty_vllm, start_engine
 
 import kvtier
 
@@ -25,17 +25,13 @@ class Site:
         with kvtier.open(self.config) as store:
             return store.stats()
 
-    def empty_vllm(self):
-        """It refuses while a save holds a page."""
-        eventually(self.llm.reset_prefix_cache)
-
     def check(self, outputs):
         for (text, score), (wanted, near) in zip(answers(outputs), self.uncached, strict=True):
             assert (text, score) == (wanted, pytest.approx(near, abs=1e-3))
 
     def ask(self):
         """Checks the answers, and returns whether every whole block of every prompt was a hit."""
-        self.empty_vllm()
+        empty_vllm(self.llm)
         outputs = self.llm.generate(PROMPTS, GREEDY, use_tqdm=False)
         self.check(outputs)
         whole = [(len(each.prompt_token_ids) - 1) // 32 * 32 for each in outputs]
@@ -79,7 +75,7 @@ def test_damaged_blocks_change_no_answer_and_are_stored_again(site):
 
 
 def test_killing_the_store_midway_changes_no_answer(site, server):
-    site.empty_vllm()
+    empty_vllm(site.llm)
     engine, outputs = site.llm.llm_engine, {}
     for number, prompt in enumerate(PROMPTS):
         engine.add_request(str(number), prompt, GREEDY)

@@ -1,14 +1,9 @@
 """What decides a vLLM block's bytes, beyond the tokens that its hash covers."""
 
-import dataclasses
-import enum
-import hashlib
-import json
 import logging
 import os
 import re
 import threading
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +17,7 @@ from kvtier.integrations.checkpoint import (
     fingerprint_checkpoint,
     process_start_time,
 )
+from kvtier.integrations.digest import digest
 from kvtier.integrations.namespace import ModelNamespace
 
 if TYPE_CHECKING:
@@ -54,7 +50,6 @@ _MEDIA_SETTINGS = (
 _VARIABLES = re.compile(
     r"VLLM_.*(FP4|FP8|QUANT|LAYOUT|INVARIANT|PRECISION|AITER|PARTITION).*|[QKV]_SCALE_CONSTANT"
 )
-_WHERE_IT_CAME_FROM = frozenset({"_name_or_path", "_commit_hash", "transformers_version"})
 _ROPE_OF_ANY_LENGTH = frozenset({"default", "linear", "llama3", "yarn", "deepseek_yarn", "mrope"})
 
 
@@ -101,11 +96,6 @@ def report_hash_seed(config: "VllmConfig") -> None:
             " engine: set PYTHONHASHSEED, or --prefix-caching-hash-algo sha256",
             algorithm,
         )
-
-
-def digest(value: object) -> str:
-    """A digest of a config, or of plain data, that is equal in every process."""
-    return hashlib.sha256(json.dumps(_plain(value), sort_keys=True).encode()).hexdigest()
 
 
 class Adapters:
@@ -201,26 +191,10 @@ def _fingerprint(path: Path) -> str:
 
 def _effective_config(model: "ModelConfig") -> object:
     """The model's config with its overrides. Some kinds of RoPE depend on the length as well."""
-    settings = _plain([model.hf_config.to_dict(), model.hf_text_config.to_dict()])
-    kinds = set(re.findall(r'"rope_type": "(\w+)"', json.dumps(settings)))
+    settings = [model.hf_config.to_dict(), model.hf_text_config.to_dict()]
+    kinds = set(re.findall(r"'rope_type': '(\w+)'", repr(settings)))
     return settings, None if kinds <= _ROPE_OF_ANY_LENGTH else model.max_model_len
 
 
 def _pick(part: object, names: str) -> Any:
     return {name: getattr(part, name, None) for name in names.split()}
-
-
-def _plain(value: object) -> object:
-    if isinstance(value, enum.Enum):
-        return value.name
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, Mapping):
-        return {str(k): _plain(v) for k, v in value.items() if k not in _WHERE_IT_CAME_FROM}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(digest, value))
-    if dataclasses.is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name, None)) for f in dataclasses.fields(value)}
-    return repr(value)  # At worst it holds an address, which costs hits and is never wrong.

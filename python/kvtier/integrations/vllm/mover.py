@@ -1,9 +1,10 @@
 """The connector's half in each worker: it moves pages on threads of its own."""
 
 import collections
+import functools
 import logging
 import queue
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
@@ -123,14 +124,21 @@ class Mover:
         if self._pages.device.type == "cuda":
             written = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
             written.record(torch.cuda.current_stream(self._pages.device))
+        prepare = functools.cache(lambda: self._prepare(written))  # Once for all the step's jobs.
         for job in jobs:
-            (self._loaders if loading else self._saver).submit(self._run, job, loading, written)
+            (self._loaders if loading else self._saver).submit(self._run, job, loading, prepare)
 
-    def _run(self, job: Job, loading: bool, written: "torch.cuda.Event | None") -> None:
+    def _prepare(self, written: "torch.cuda.Event | None") -> None:
+        if written is not None:
+            written.synchronize()
+        if self._problem or self._watch.changed():
+            self._problem = "the weights have been updated in place; restart to cache them"
+            raise UnsupportedError(self._problem)
+
+    def _run(self, job: Job, loading: bool, prepare: Callable[[], None]) -> None:
         failed, moved = job.pages, 0
         try:
-            if written is not None:
-                written.synchronize()
+            prepare()
             statuses = self._move(job, loading)
             if all(statuses):
                 failed, moved = [], len(statuses)
@@ -146,9 +154,6 @@ class Mover:
             self._ended.put((job, loading, failed, moved))
 
     def _move(self, job: Job, loading: bool) -> list[kvtier.Status]:
-        if self._problem or self._watch.changed():
-            self._problem = "the weights have been updated in place; restart to cache them"
-            raise UnsupportedError(self._problem)
         scope = job.scope
         if scope.lora and self._adapters.fingerprint(scope.lora) != scope.lora_fingerprint:
             raise UnsupportedError(f"the LoRA adapter {scope.lora.lora_name!r} has changed")

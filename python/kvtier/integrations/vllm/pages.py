@@ -56,7 +56,9 @@ class Pages:
         numbers = np.array(pages, np.int64)
         if numbers.min() < 0 or numbers.max() >= self._count:
             raise ValueError(f"a page lies outside the {self._count} of the KV cache")
-        return kvtier.Addresses(self._starts + numbers[:, None] * self._steps, self._sizes)
+        table = np.multiply.outer(numbers, self._steps)
+        table += self._starts
+        return kvtier.Addresses(table, self._sizes)
 
     def wipe(self, pages: Sequence[int]) -> None:
         """Zeroes pages. Kernels read the unused end of a page, where a stray NaN would spread."""

@@ -15,6 +15,7 @@ import kvtier
 from kvtier._config import ConfigLike
 from kvtier.integrations import UnsupportedError
 from kvtier.integrations.connection import Connection
+from kvtier.integrations.digest import digest
 from kvtier.integrations.vllm import block_events, identity, support
 from kvtier.integrations.vllm.events import EventFeed
 from kvtier.integrations.vllm.messages import SALT_BYTES, Greeting, Job, Report, Scope, Step
@@ -93,7 +94,7 @@ class Planner:
             return
         self._ranks = len(greetings)
         self._shards = sorted({greeting.shard for greeting in greetings})
-        layout = identity.digest([(greeting.shard, greeting.layout) for greeting in greetings])
+        layout = digest([(greeting.shard, greeting.layout) for greeting in greetings])
 
         def describe() -> dict[str, str]:
             self._namespace = identity.describe(

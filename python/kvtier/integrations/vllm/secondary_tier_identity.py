@@ -10,7 +10,8 @@ from vllm.platforms import current_platform
 from vllm.v1.kv_offload.base import OffloadingSpec
 
 from kvtier.integrations import UnsupportedError
-from kvtier.integrations.vllm.identity import describe, digest, report_hash_seed
+from kvtier.integrations.digest import digest
+from kvtier.integrations.vllm.identity import describe, report_hash_seed
 
 
 def tier_namespace(
