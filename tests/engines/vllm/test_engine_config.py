@@ -1,7 +1,10 @@
 import contextlib
 import json
+import re
 import time
+from pathlib import Path
 
+import pytest
 from configs import write_checkpoint
 from engine_flags import awkward_config, printed_flags
 from pools import pool_config
@@ -23,3 +26,13 @@ def test_the_printed_flags_give_vllm_a_persistent_cache(tmp_path, monkeypatch):
             assert rig.scheduler.recompute_kv_load_failures
             assert rig.ask(range(4 * BLOCK + 1)) == hits
     assert any((tmp_path / "p").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("page", "options"),
+    [("README.md", []), ("docs/vllm.md", []), ("docs/vllm-tier.md", ["--tier"])],
+)
+def test_the_documented_flag_is_the_printed_one(page, options):
+    text = (Path(__file__).parents[3] / page).read_text()
+    name, value = printed_flags("vllm", *options)
+    assert json.loads(re.search(f"{name} '(.*)'", text)[1]) == json.loads(value)
