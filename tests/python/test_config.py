@@ -28,7 +28,7 @@ def test_auto_start_gets_the_bundled_program(tmp_path, form):
 
 def test_an_s3_tier_gets_this_interpreter(monkeypatch):
     monkeypatch.delenv("KVTIER_PYTHON", raising=False)
-    text = str(read_config(config({"name": "s3", "type": "s3", "bucket": "b"})))
+    text = str(read_config(config({"name": "s3", "type": "s3", "enabled": True, "bucket": "b"})))
     assert f'python: "{sys.executable}"' in text
 
 
