@@ -42,7 +42,8 @@ class Mover::Queue final : public Outlet {
     const std::scoped_lock lock(mutex_);
     // The newest are refused, since a chain is of no use without its head.
     const size_t taken = std::min(blocks.size(), kMaxWaitingBlocks - waiting_.size());
-    if (taken < blocks.size()) Warn("a tier is too far behind, and misses {} blocks", blocks.size() - taken);
+    if (taken < blocks.size())
+      Warn("a tier is too far behind, and misses {} blocks", blocks.size() - taken);
     std::ranges::copy(blocks.first(taken), std::back_inserter(waiting_));
     added_ += taken;
     Rouse();
@@ -113,7 +114,8 @@ class Mover::Queue final : public Outlet {
   /// False if the blocks should wait for a tier to come back.
   bool Deliver(std::vector<Departure> blocks) {
     for (int tries = 0; tries < kCarryTries && !blocks.empty() && open() && !stopping_; ++tries) {
-      Survive("copying blocks to another tier", [&] { blocks = Copy(blocks, DeadlineFor(blocks)); });
+      Survive("copying blocks to another tier",
+              [&] { blocks = Copy(blocks, DeadlineFor(blocks)); });
     }
     if (blocks.empty() || !open()) return blocks.empty();
     if (!stopping_) Warn("{} blocks could not be copied to another tier", blocks.size());
@@ -148,7 +150,8 @@ class Mover::Queue final : public Outlet {
     const std::vector<WriteOp*> left =
         stack_.Place(route_, cargo.Ops(), [&](const Level& to, const std::vector<WriteOp*>& ops) {
           if (!to.usable()) return ops;
-          std::vector<WriteOp*> refused = stack_.CopyTo(watch, to, ops, deadline);
+          std::vector<WriteOp*> refused =
+              stack_.CopyTo(watch, to, ops, deadline, &route_ == &level_.up ? &level_ : nullptr);
           Arrive(to, ops);
           return refused;
         });
@@ -169,7 +172,6 @@ class Mover::Queue final : public Outlet {
     if (&route_ != &level_.up && &route_ != &level_.refill) return mover_.Follow(to, ops);
     if (&route_ == &level_.refill) return;
     mover_.promotions_.Add(std::ranges::count(ops, WriteState::kStored, &WriteOp::state));
-    stack_.Vacate(level_, ops);
   }
 
   Mover& mover_;

@@ -63,7 +63,7 @@ void Reader::Pass::FinishPromotion(const Level& level, const Origin& origin,
   front.Write(filled, deadline_);
   stack_.CommitCopies(origin, front, copies, deadline_);
   reader_.promotions_.Add(std::ranges::count(copies, WriteState::kStored, &WriteOp::state));
-  stack_.Vacate(level, filled);
+  Stack::Vacate(level, filled);
 
   // A front tier that moves its blocks down has room only once they have gone.
   const bool spills = !level.up.empty() && !level.up.front()->down.empty();
@@ -102,7 +102,7 @@ void Reader::Pass::CopyFromCaller(const Level& level, const Origin& origin, Tier
   to.Write(writes, deadline_);
   stack_.CommitCopies(origin, to, writes, deadline_);
   reader_.promotions_.Add(std::ranges::count(copies, WriteState::kStored, &WriteOp::state));
-  stack_.Vacate(level, writes);
+  Stack::Vacate(level, writes);
 }
 
 void Reader::Pass::HandOver(Wanted& wanted, Tier& tier, Lease& lease, bool promoted) {
@@ -125,8 +125,8 @@ Reader::Reader(Stack& stack, Mover& mover)
                                                        return level.persistent() &&
                                                               level.promote_after == 1;
                                                      })),
-      hit_counts_(std::ranges::any_of(stack.levels(),
-                                      [](const Level& level) { return level.promote_after > 1; })) {}
+      hit_counts_(std::ranges::any_of(
+          stack.levels(), [](const Level& level) { return level.promote_after > 1; })) {}
 
 void Reader::Read(const Scope& scope, std::span<Wanted> blocks, Reading reading) {
   Pass first(*this, scope, reading, true);

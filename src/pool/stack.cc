@@ -194,13 +194,15 @@ void Stack::CommitCopies(const Origin& from, Tier& to, std::span<WriteOp* const>
 }
 
 std::vector<WriteOp*> Stack::CopyTo(const Origin& from, const Level& to, std::vector<WriteOp*> ops,
-                                    Deadline deadline) {
+                                    Deadline deadline, const Level* rising_from) {
   if (to.local != nullptr) {
     return Write(*to.local, std::move(ops), deadline, [&](std::span<WriteOp* const> written) {
       CommitCopies(from, *to.local, written, deadline);
+      if (rising_from != nullptr) Vacate(*rising_from, written);
     });
   }
   to.shared->Publish(ops, deadline, [&] { from.CancelStaleCopies(ops); });
+  if (rising_from != nullptr) Vacate(*rising_from, ops);
   std::erase_if(ops, IsSettled);
   return ops;
 }

@@ -105,11 +105,12 @@ class Stack {
   /// A Publish for copies. No removal can come between its check that each source is still listed
   /// and its commit, so a copy never revives a removed block.
   void CommitCopies(const Origin& from, Tier& to, std::span<WriteOp* const> ops, Deadline deadline);
-  /// Write() for copies, to any level.
+  /// Write() for copies, to any level. With `rising_from` they are promotions: see Vacate().
   std::vector<WriteOp*> CopyTo(const Origin& from, const Level& to, std::vector<WriteOp*> ops,
-                               Deadline deadline);
-  /// Takes from `level` the copies that are stored above it now, if it promotes by moving.
-  void Vacate(const Level& level, std::span<WriteOp* const> copies);
+                               Deadline deadline, const Level* rising_from = nullptr);
+  /// Takes from `level` the copies that are stored above it now, if it promotes by moving. They
+  /// must still be pinned there, or one could move down in between, and be lost from both.
+  static void Vacate(const Level& level, std::span<WriteOp* const> copies);
 
   /// Removes blocks from some tiers, short of syncing. Sets `found` for those that were there.
   Result<> Remove(std::span<const std::shared_ptr<Tier>> tiers, std::span<const Digest> digests,

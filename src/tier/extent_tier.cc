@@ -124,8 +124,8 @@ class ExtentTier final : public Tier {
       if (*lease) inventory_.Unpin(lease->slot, lease->lent);
       *lease = {};
     }
-    // Pins may have kept the tier from sinking to its watermark.
-    const bool high = inventory_.used_bytes() > inventory_.limits().sink_to_bytes;
+    // Only now can the blocks that took it past its watermark depart.
+    const bool high = inventory_.must_sink();
     lock.unlock();
     if (Outlet* outlet = outlet_; high && outlet != nullptr) outlet->Wake();
   }

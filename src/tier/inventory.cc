@@ -234,7 +234,7 @@ bool Inventory::DepartOne(const Need& need, bool& met_pins) {
   const Slot slot = ChooseVictim(need, true, met_pins);
   if (slot == kNoSlot) return false;
   Entry& entry = table_[slot];
-  departures_.push_back({entry.digest, StampOf(slot), entry.size()});
+  departures_.push_back({entry.digest, StampOf(slot), entry.size(), entry.sequence});
   chains_.Leave(slot);
   entry.departing = 1;
   entry.linked = 0;
@@ -260,7 +260,7 @@ std::vector<Departure> Inventory::TakeDepartures(uint64_t max_bytes, bool sink) 
 void Inventory::EndDepartures(std::span<const Departure> blocks) {
   for (const Departure& block : blocks) {
     const Slot slot = table_.Find(block.digest);
-    if (slot == kNoSlot || table_[slot].departing == 0) continue;
+    if (slot == kNoSlot || table_[slot].sequence != block.sequence) continue;
     ++shares_.stats(TenantOf(slot)).evictions;
     Unlist(slot);
     ++evictions_;

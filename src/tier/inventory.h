@@ -115,6 +115,9 @@ class Inventory {
   std::vector<Departure> TakeDepartures(uint64_t max_bytes, bool sink);
   void EndDepartures(std::span<const Departure> blocks);
   [[nodiscard]] uint64_t departing_bytes() const { return departing_bytes_; }
+  [[nodiscard]] bool must_sink() const {
+    return sinking_ || used_bytes_ - departing_bytes_ > limits_.sink_from_bytes;
+  }
   /// Unlists the blocks that match, a slice at a time so that other calls get the lock.
   /// Returns how many.
   uint64_t UnlistIf(std::unique_lock<std::mutex>& lock, const std::function<bool(Slot)>& match);

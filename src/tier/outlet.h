@@ -12,7 +12,8 @@ namespace kvtier {
 struct Departure {
   Digest digest;
   ScopeStamp stamp;
-  uint64_t size = 0;  ///< From a shared tier, a guess.
+  uint64_t size = 0;      ///< From a shared tier, a guess.
+  uint64_t sequence = 0;  ///< From a Tier. The key may leave, come back and depart again meanwhile.
 };
 
 /// Where a tier's blocks go in place of being evicted. Thread-safe.

@@ -200,7 +200,7 @@ def test_eviction_takes_old_tails_and_only_the_tiers_own_objects(join, export):
     strangers = [export / "notes", export / "kvtier-objects-1/blocks/00/notes"]
     store = join(tier={"capacity_gb": 4.1 / 1024})
     for file in strangers:
-        file.parent.mkdir(exist_ok=True)
+        file.parent.mkdir(exist_ok=True, parents=True)
         file.write_bytes(bytes(8 * MIB))
     blocks = [payload(i, MIB // 4) for i in range(8)]
     store.put(chain("old"), blocks)
@@ -247,7 +247,9 @@ def test_a_tenant_evicts_only_its_own_blocks(host, export, tmp_path):
     a, b = (host.open(with_host(settings, tenant=name)) for name in "ab")
     blocks = [payload(i, MIB // 4) for i in range(12)]
     a.put(chain("k", 4), blocks[:4])
-    b.put(chain("k", 12), blocks[::-1])
+    for first in range(0, 12, 3):
+        parent = f"k/{first - 1}" if first else None
+        b.put(chain("k", 12)[first : first + 3], blocks[-3:], parent=parent)
     assert (a.lookup(chain("k", 12)), b.lookup(chain("k", 12))) == (4, 4)
     assert read(a, "k/0", MIB // 4) == blocks[0]
 

@@ -50,7 +50,7 @@ void Janitor::Stop() {
 }
 
 void Janitor::AwaitScan(Deadline deadline) {
-  RequestSweep();  // It wakes the thread, which may have found the store out of use.
+  Rouse();  // The thread may have found the store out of use.
   for (Backoff backoff; !index_.scanned() && gateway_.usable() && backoff.Wait(deadline);) {
   }
 }
@@ -61,9 +61,16 @@ void Janitor::RequestSweep() {
   changed_.notify_all();
 }
 
+void Janitor::Rouse() {
+  const std::scoped_lock lock(mutex_);
+  roused_ = true;
+  changed_.notify_all();
+}
+
 void Janitor::Run() {
   const uint64_t high_bytes = ShareOf(config_.capacity_bytes, config_.high_watermark);
   for (std::unique_lock lock(mutex_); !stopping_;) {
+    roused_ = false;
     if (std::exchange(sweep_wanted_, false)) next_sweep_ = {};
     lock.unlock();
     Survive("tending a shared tier", [&] {
@@ -84,7 +91,7 @@ void Janitor::Run() {
         Warn("tier \"{}\" may keep abandoned uploads: {}", config_.name, tidied.error().message);
     });
     lock.lock();
-    changed_.wait_for(lock, kPeriod, [&] { return stopping_ || sweep_wanted_; });
+    changed_.wait_for(lock, kPeriod, [&] { return stopping_ || sweep_wanted_ || roused_; });
   }
 }
 
@@ -134,6 +141,8 @@ void Janitor::Trim(Deadline deadline) {
   // With a watermark to offload at, writes wait only at the capacity, and the thread does the rest.
   const bool lazy = config_.placement.offload_trigger == OffloadTrigger::kWatermark;
   const uint64_t limit = ShareOf(config_.capacity_bytes, lazy ? 1 : config_.high_watermark);
+  if (lazy && index_.stored_bytes() > ShareOf(config_.capacity_bytes, config_.high_watermark))
+    Rouse();
   EvictDownTo(lazy || index_.stored_bytes() <= limit
                   ? limit
                   : ShareOf(config_.capacity_bytes, config_.low_watermark),

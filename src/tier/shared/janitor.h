@@ -42,6 +42,7 @@ class Janitor {
   Result<> Delete(std::span<const Sighting> blocks, Deadline deadline);
 
  private:
+  void Rouse();
   void Run();
   void Scan();
   void Sweep();
@@ -62,6 +63,7 @@ class Janitor {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool sweep_wanted_ = false;
+  bool roused_ = false;
   bool stopping_ = false;
   std::jthread thread_;
 };

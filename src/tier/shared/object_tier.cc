@@ -12,6 +12,7 @@ namespace kvtier {
 namespace {
 
 constexpr size_t kErasedPerStep = 4096;
+constexpr size_t kCutEndsKept = 64;
 
 uint32_t ParallelismOf(const TierConfig& config) {
   const uint32_t usual = config.type == TierType::kS3      ? 64
@@ -108,6 +109,7 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
     writing_.push_back(digests);
   }
   cancel();
+  RefuseTails(ops);
   std::vector<WriteOp*> admitted;
   for (WriteOp* op : ops) {
     if (op->state != WriteState::kWaiting) continue;
@@ -128,6 +130,32 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
     ++changes_;
   }
   janitor_.Trim(deadline);
+  for (size_t i = 0; i < admitted.size(); ++i) {
+    const WriteOp& op = *admitted[i];
+    const bool ends = i + 1 == admitted.size() || admitted[i + 1]->parent != op.digest;
+    if (!ends || op.state != WriteState::kStored || index_.Get(op.digest)) continue;
+    const std::scoped_lock lock(mutex_);
+    NoteCut(op.digest);
+  }
+}
+
+void ObjectTier::RefuseTails(std::span<WriteOp* const> ops) {
+  const std::scoped_lock lock(mutex_);
+  for (size_t i = 0; i < ops.size() && !cut_ends_.empty(); ++i) {
+    WriteOp& op = *ops[i];
+    const bool continues = i > 0 && op.parent == ops[i - 1]->digest;
+    const bool orphan =
+        continues ? ops[i - 1]->state == WriteState::kTail
+                  : std::ranges::count(cut_ends_, op.parent) > 0 && !index_.Get(op.parent);
+    if (!orphan || op.state != WriteState::kWaiting) continue;
+    op.state = WriteState::kTail;
+    if (i + 1 == ops.size() || ops[i + 1]->parent != op.digest) NoteCut(op.digest);
+  }
+}
+
+void ObjectTier::NoteCut(Digest end) {
+  if (cut_ends_.size() == kCutEndsKept) cut_ends_.pop_front();
+  cut_ends_.push_back(end);
 }
 
 Result<> ObjectTier::AwaitWritesOf(std::span<const Digest> digests, Deadline deadline) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <list>
 #include <memory>
@@ -70,6 +71,11 @@ class ObjectTier {
  private:
   using DigestSet = std::unordered_set<Digest, Digest::Hash>;
 
+  /// Refuses the ops that continue a chain which has filled the tier, since they would evict its
+  /// head.
+  void RefuseTails(std::span<WriteOp* const> ops);
+  /// Needs the mutex.
+  void NoteCut(Digest end);
   Result<> AwaitWritesOf(std::span<const Digest> digests, Deadline deadline);
 
   const TierConfig config_;
@@ -80,6 +86,7 @@ class ObjectTier {
   Board board_;
   std::mutex mutex_;
   std::list<std::weak_ptr<const DigestSet>> writing_;
+  std::deque<Digest> cut_ends_;  // Of the chains that were lately cut short.
   std::atomic<uint64_t> changes_ = 0;
   std::atomic<uint64_t> synced_changes_ = 0;
 
