@@ -9,8 +9,6 @@
 
 namespace kvtier {
 
-
-
 /// Fills in what a client compares its config with.
 void Describe(const Config& config, wire::Welcome& welcome);
 

@@ -15,7 +15,8 @@ void Cargo::LoadFrom(const Level& level, Deadline deadline) {
     if (!parcel.op.sealed) open.push_back(&parcel);
   }
   if (open.empty()) return;
-  level.shared != nullptr ? Load(*level.shared, open, deadline) : Load(*level.local, open, deadline);
+  level.shared != nullptr ? Load(*level.shared, open, deadline)
+                          : Load(*level.local, open, deadline);
 }
 
 void Cargo::Aim(Parcel& parcel, ReadOp& read) {

@@ -178,7 +178,8 @@ Result<> Liaison::ApplyRemovals(std::span<const Notice> notices, Deadline deadli
   for (const uint64_t id : unknown) {
     for (const auto& local : pool_.stack().tiers())
       local->DropScope({id, pool_.log().Generation(id)});
-    if (auto synced = pool_.stack().Sync(SyncScope::kEverything, patience); !synced) recorded = synced;
+    if (auto synced = pool_.stack().Sync(SyncScope::kEverything, patience); !synced)
+      recorded = synced;
   }
   for (auto& [id, digests] : by_scope) {
     const ScopeStamp stamp{id, pool_.log().Generation(id)};

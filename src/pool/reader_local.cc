@@ -50,7 +50,8 @@ class Reader::Pass::LocalRead {
         reads.push_back(&op);
       }
     }
-    if (!reads.empty()) tier_.persistent() ? ReadFromDisk(reads) : tier_.Read(reads, pass_.deadline_);
+    if (!reads.empty())
+      tier_.persistent() ? ReadFromDisk(reads) : tier_.Read(reads, pass_.deadline_);
     for (const ReadOp* op : reads) {
       if (Wanted* wanted = pending_[IndexOf(op)]; wanted != nullptr) Report(*op, *wanted);
     }

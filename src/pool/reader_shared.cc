@@ -26,9 +26,8 @@ class Reader::Pass::SharedRead {
 
   void Run(std::span<Wanted*> pending) {
     // Followers find the block in the front tier, so without promotion there is nothing to share.
-    const bool promotes =
-        front_ != nullptr && pass_.mode_ != ReadMode::kRanges &&
-        (level_.promote_after == 1 || pass_.mode_ == ReadMode::kWarm);
+    const bool promotes = front_ != nullptr && pass_.mode_ != ReadMode::kRanges &&
+                          (level_.promote_after == 1 || pass_.mode_ == ReadMode::kWarm);
     std::vector<Digest> led;
     std::vector<std::shared_ptr<Flights::Flight>> followed(pending.size());
     if (promotes && pass_.may_follow_) {
@@ -70,7 +69,8 @@ class Reader::Pass::SharedRead {
     }
     std::optional<Leases> leases;
     if (front_ != nullptr)
-      leases.emplace(*front_, PointersTo(blocks_, [](Block& each) -> Lease& { return each.copy.lease; }));
+      leases.emplace(*front_,
+                     PointersTo(blocks_, [](Block& each) -> Lease& { return each.copy.lease; }));
     level_.shared->Fetch(ops, pass_.deadline_,
                          [&](FetchOp& op) { return Direct(static_cast<Block&>(op)); });
     Promote();
@@ -127,7 +127,8 @@ class Reader::Pass::SharedRead {
     } else {
       reader_.mover_.Send(level_.up, departures);
     }
-    if (pass_.KeepsOnGpu(level_)) pass_.CopyFromCaller(level_, watch_, *pass_.stack_.gpu_tier(), held);
+    if (pass_.KeepsOnGpu(level_))
+      pass_.CopyFromCaller(level_, watch_, *pass_.stack_.gpu_tier(), held);
   }
 
   Pass& pass_;

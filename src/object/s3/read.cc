@@ -64,7 +64,7 @@ Result<Found> Bucket::Get(std::string_view name, const HttpDownload& download, D
       return InfoOf(response, *size);
   }
   // The answer did not give the object's size.
-  const auto found = Head(name, deadline);
+  auto found = Head(name, deadline);
   if (found && *found &&
       (past_the_end ? (*found)->size > download.offset
                     : (*found)->version != InfoOf(response, 0).version)) {

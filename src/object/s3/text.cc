@@ -34,7 +34,7 @@ std::optional<uint64_t> ParseIsoTime(std::string_view text) {
   std::optional<uint64_t> time = Nanoseconds(timegm(&fields));
   if (time && *rest == '.') {
     uint64_t unit = 1'000'000'000;
-    while (*++rest >= '0' && *rest <= '9') *time += (*rest - '0') * (unit /= 10);
+    for (++rest; *rest >= '0' && *rest <= '9'; ++rest) *time += (*rest - '0') * (unit /= 10);
   }
   return time;
 }
