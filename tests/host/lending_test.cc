@@ -295,6 +295,18 @@ TEST_F(Lending, AStalledReaderOfTheDiskHoldsUpNoOtherCall) {
   EXPECT_THAT(stalled.Read(loans, few_).statuses, AllAre(Status::kOk));
 }
 
+TEST_F(Lending, AStalledReaderOfAWholeDiskTierLeavesRoomForPuts) {
+  ServeCold({Disk(kMemory)}, all_, kBlock);
+  Visitor stalled(socket());
+  Peer line = stalled.Line();
+  line.Send(BorrowOf(all_, kBlock));
+  line.AwaitReply();
+  EXPECT_THAT(Put({"new"}, 8 * kBlock), AllAre(Status::kOk));
+  EXPECT_TRUE(Eventually([&] { return Pinned() <= kCapBlocks * kBlock; }));
+  const Statuses statuses = stalled.ReadAll(line, all_);
+  EXPECT_GE(std::ranges::count(statuses, Status::kOk), 48);
+}
+
 TEST_F(Lending, ADamagedBlockIsDroppedOnlyOnTheOwnersReadingAndComesFromTheNextTier) {
   Serve({MemoryTier(kMemory), Disk()});
   const Names keys = Chain("k", 2);

@@ -41,10 +41,16 @@ class Conversation {
   void SayFarewell();
 
  private:
+  /// What a frame takes of its guest's allowances.
+  struct Grant {
+    explicit operator bool() const { return memory && disk; }
+    Allowance::Share memory;
+    Allowance::Share disk;
+  };
   /// The pins of one Loans message.
   struct Frame {
     explicit Frame(const Stack& stack) : lent(stack) {}
-    Allowance::Share share;
+    Grant grant;
     LentBlocks lent;
     std::vector<uint64_t> wanted_bytes;
   };

@@ -26,7 +26,8 @@ class Conversation::Lending {
       : conversation_(conversation),
         session_(conversation.session()),
         stack_(conversation.stack()),
-        allowance_(conversation.pass_.guest->transfers()),
+        memory_(conversation.pass_.guest->transfers()),
+        disk_(conversation.pass_.guest->disk_reads()),
         request_(request),
         scope_(session_.CurrentScope()),
         reading_{.mode = request.mode,
@@ -46,6 +47,12 @@ class Conversation::Lending {
   }
 
  private:
+  /// Pinned bytes.
+  struct Cost {
+    uint64_t memory = 0;
+    uint64_t disk = 0;
+  };
+
   /// What is in memory goes first, so that the client copies it while the drives work.
   bool LendWindow(size_t first, size_t count) {
     std::vector<Wanted> blocks =
@@ -84,7 +91,7 @@ class Conversation::Lending {
   size_t StepOf(std::span<const Wanted> blocks) {
     if (!session_.pool().reader().promotes()) return blocks.size();
     const uint64_t goal =
-        std::min(std::max(bytes_left_ - bytes_left_ / 4, kMinPromotionBytes), allowance_.cap() / 2);
+        std::min(std::max(bytes_left_ - bytes_left_ / 4, kMinPromotionBytes), memory_.cap() / 2);
     size_t count = 1;
     for (uint64_t bytes = blocks.front().into.front().size; count < blocks.size(); ++count) {
       bytes += blocks[count].into.front().size;
@@ -115,36 +122,44 @@ class Conversation::Lending {
     return static_cast<uint32_t>(first_ + static_cast<size_t>(block.lent - pins_));
   }
 
-  static uint64_t CostOf(const Wanted& block) {
-    return block.lent->lease && !block.lent->tier->persistent() ? block.lent->lease.size : 0;
+  static Cost With(Cost cost, const Lent& pin) {
+    if (pin.lease) (pin.tier->persistent() ? cost.disk : cost.memory) += pin.lease.size;
+    return cost;
   }
 
-  /// Sends the blocks in as few frames as the guest's allowance permits.
+  /// Sends the blocks in as few frames as the guest's allowances permit.
   bool Deliver(std::span<Wanted> blocks) {
     for (uint64_t stalls = conversation_.stalls_; !blocks.empty();) {
       if (std::exchange(stalls, conversation_.stalls_) != conversation_.stalls_) PinAgain(blocks);
-      uint64_t cost = 0;
+      Cost cost;
       size_t extents = 0;
       size_t count = 0;
       for (; count < blocks.size() && extents < kMaxExtentsPerFrame; ++count) {
-        if (count > 0 && cost + CostOf(blocks[count]) > allowance_.cap()) break;
-        cost += CostOf(blocks[count]);
+        const Cost more = With(cost, *blocks[count].lent);
+        if (count > 0 && (more.memory > memory_.cap() || more.disk > disk_.cap())) break;
+        cost = more;
         extents += blocks[count].lent->lease.location.extents.all().size();
       }
-      Allowance::Share share;
-      if (!MakeRoom(cost, share)) return false;
+      Grant grant;
+      if (!MakeRoom(cost, grant)) return false;
       if (stalls != conversation_.stalls_) continue;
-      if (!Send(blocks.first(count), std::move(share))) return false;
+      if (!Send(blocks.first(count), std::move(grant))) return false;
       blocks = blocks.subspan(count);
     }
     return true;
   }
 
-  /// Leaves `share` empty if the deadline comes first.
-  bool MakeRoom(uint64_t cost, Allowance::Share& share) {
+  /// All or nothing, so that a call that waits for one allowance holds none of the other.
+  Grant Take(Cost cost) {
+    Grant grant{memory_.Take(cost.memory), disk_.Take(cost.disk)};
+    return grant ? std::move(grant) : Grant();
+  }
+
+  /// Leaves `grant` empty if the deadline comes first.
+  bool MakeRoom(Cost cost, Grant& grant) {
     const std::deque<Frame>& frames = conversation_.frames_;
     std::optional<Deadline> prompt;
-    for (Backoff backoff; frames.size() >= kMaxFrames || !(share = allowance_.Take(cost));) {
+    for (Backoff backoff; frames.size() >= kMaxFrames || !(grant = Take(cost));) {
       if (frames.empty()) {  // The guest's other calls have all of its allowance.
         if (conversation_.reception_.stopping()) return false;
         if (!prompt) prompt = Now() + conversation_.pacing_.prompt_answer;
@@ -160,7 +175,7 @@ class Conversation::Lending {
     return true;
   }
 
-  bool Send(std::span<Wanted> blocks, Allowance::Share share) {
+  bool Send(std::span<Wanted> blocks, Grant grant) {
     wire::Loans loans{scope_->stamp().generation, reading_.shared};
     loans.blocks.reserve(blocks.size());
     Frame& frame = conversation_.frames_.emplace_back(stack_);
@@ -171,7 +186,7 @@ class Conversation::Lending {
       Lent& pin = *block.lent;
       const uint32_t index = IndexOf(block);
       bytes_left_ -= request_.wants[index].bytes;
-      if (!pin.lease || !share) {
+      if (!pin.lease || !grant) {
         unlent.push_back(pin.lease ? Status::kTimeout : block.status);
         loans.blocks.push_back({index, unlent.back()});
         continue;
@@ -184,7 +199,7 @@ class Conversation::Lending {
       frame.wanted_bytes.push_back(request_.wants[index].bytes);
       frame.lent.blocks.push_back(std::exchange(pin, {}));
     }
-    frame.share = std::move(share);
+    frame.grant = std::move(grant);
     if (frame.lent.blocks.empty()) conversation_.frames_.pop_back();
     std::erase(unlent, Status::kOk);  // The client will ask for those through its buffer.
     session_.tally().CountReads(unlent);
@@ -194,7 +209,8 @@ class Conversation::Lending {
   Conversation& conversation_;
   Session& session_;
   Stack& stack_;
-  Allowance& allowance_;
+  Allowance& memory_;
+  Allowance& disk_;
   const wire::Borrow& request_;
   const std::shared_ptr<const Scope> scope_;
   Reading reading_;

@@ -1,8 +1,21 @@
 #include "host/server/guest.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace kvtier {
+namespace {
+
+uint64_t DiskReadCap(const Stack& stack) {
+  uint64_t smallest = UINT64_MAX;
+  for (Tier* tier : stack.persistent()) {
+    if (const uint64_t capacity = tier->Stats().capacity_bytes; capacity > 0)
+      smallest = std::min(smallest, capacity);
+  }
+  return smallest / 4;
+}
+
+}  // namespace
 
 Guest::Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string name_space,
              bool trusted)
@@ -10,7 +23,8 @@ Guest::Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string 
       trusted_(trusted),
       session_(pool, tenant_, std::move(name_space),
                std::make_shared<HoldBudget>(pool->memory_bytes() / 2)),
-      transfers_(TransferCap(*pool)) {}
+      transfers_(TransferCap(*pool)),
+      disk_reads_(DiskReadCap(pool->stack())) {}
 
 uint64_t Guest::TransferCap(const Pool& pool) {
   return (pool.memory_bytes() > 0 ? pool.memory_bytes() : pool.gpu_bytes()) / 4;

@@ -30,6 +30,8 @@ class Guest {
   [[nodiscard]] const std::string& tenant() const { return tenant_; }
   Session& session() { return session_; }
   Allowance& transfers() { return transfers_; }
+  /// For the blocks that its gets keep pinned on drives.
+  Allowance& disk_reads() { return disk_reads_; }
 
   /// Returns the hold's number, which is never 0.
   uint64_t Keep(std::unique_ptr<Hold> hold);
@@ -43,6 +45,7 @@ class Guest {
   const bool trusted_;
   Session session_;
   Allowance transfers_;
+  Allowance disk_reads_;
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::unique_ptr<Hold>> holds_;
   uint64_t last_number_ = 0;
