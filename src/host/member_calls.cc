@@ -134,12 +134,17 @@ Result<> Member::Flush() {
     lock.unlock();
     return heard ? Result<>() : FailDetached();
   };
+  // An owner may report a loss and go. Its successor, where the flush is repeated, knows of none.
+  Result<> loss;
+  const auto flush = [&](Backend& backend) {
+    Result<> outcome = backend.Flush();
+    if (!outcome && outcome.error().code != ErrorCode::kTimeout) loss = outcome;
+    return outcome;
+  };
   Result<> flushed;
-  while (std::exchange(again, false)) {
-    flushed = Through(
-        deadline, Patience::kHandover, [](Backend& backend) { return backend.Flush(); }, await_word,
-        kFlushTries);
-  }
+  while (std::exchange(again, false))
+    flushed = Through(deadline, Patience::kHandover, flush, await_word, kFlushTries);
+  KVTIER_TRY(loss);
   // A loss in the new owner is reported now, and one in an old owner by the next flush.
   return flushed ? SettleOldOwners() : flushed;
 }

@@ -98,7 +98,8 @@ Result<> Attachment::Flush() {
   Ledger& ledger = *link_->ledger();
   const Ledger::Mark mark = ledger.BeginFlush();
   wire::Verdict verdict;
-  if (!call.Ask(wire::Flush{mark.losses_seen}, verdict)) return FailUnanswered(call);
+  if (!call.Ask(wire::Flush{mark.losses_seen}, verdict))
+    return Fail(ErrorCode::kTimeout, "{}", FailUnanswered(call).value().message);
   return ledger.EndFlush(mark, verdict);
 }
 

@@ -29,6 +29,7 @@ class Attachment final : public Backend {
   Statuses Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline deadline) override;
   Statuses Remove(Keys keys, Deadline deadline) override;
   Result<> Clear(Deadline deadline) override;
+  /// Any failure but kTimeout is the owner's verdict, which it gives only once.
   Result<> Flush() override;
   /// The role is left empty if the owner does not answer.
   Stats GetStats() override;

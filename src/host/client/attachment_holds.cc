@@ -57,9 +57,11 @@ std::vector<Loan> Attachment::PinInPlace(Keys keys) {
   std::vector<Loan> loans(keys.size());
   ForEachMessage(keys, [&](size_t first, size_t count) {
     wire::Numbers sizes;
+    const auto possible = [](uint64_t size) { return size <= kMaxBlockBytes; };
     if (Call call(*link_, deadlines().Call(count * kKiB));
         !call.Ask(wire::Measure{ListOf(keys, first, count), call.budget_ns()}, sizes) ||
-        !(sizes.values.size() == count || call.Fail())) {
+        !((sizes.values.size() == count && std::ranges::all_of(sizes.values, possible)) ||
+          call.Fail())) {
       for (Loan& loan : std::span(loans).subspan(first))
         loan.status = call.Unanswered(Status::kMiss);
       return false;
