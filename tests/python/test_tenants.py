@@ -14,9 +14,11 @@ from support import MIB, MISS, OK, config, disk_tier, memory_tier
 import kvtier
 from kvtier import Status
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can become other users")
+# Without root, every tenant runs as this user, whom the tenants' socket trusts no more for that.
+ROOT = os.geteuid() == 0
+needs_root = pytest.mark.skipif(not ROOT, reason="only root can become other users")
 
-ANN, BOB, STRANGER = 60001, 60002, 60003
+ANN, BOB, STRANGER = (60001, 60002, 60003) if ROOT else [os.geteuid()] * 3
 TOKEN = "0123456789abcdef" * 4
 STACKS = {"memory": ["dram"], "disk": ["disk"], "both": ["dram", "disk"]}
 
@@ -47,7 +49,8 @@ class Site:
 
     def user(self, uid):
         engine = self.host.engine()
-        engine(f"import sandbox; sandbox.become_user({uid})")
+        if ROOT:
+            engine(f"import sandbox; sandbox.become_user({uid})")
         return engine
 
     def with_token(self, name, token):
@@ -81,6 +84,7 @@ def test_a_token_may_be_saved_by_any_editor(site):
         assert bob("hits(store, chain('a'))") == 8
 
 
+@needs_root
 def test_without_proof_nobody_is_a_tenant(site):
     site.serve()
     stranger = site.user(STRANGER)
@@ -96,6 +100,7 @@ def test_without_proof_nobody_is_a_tenant(site):
         stranger.open({"host": {"socket": str(site.socket), "attach_only": True}})
 
 
+@needs_root
 def test_a_bad_token_file_is_named(site):
     stranger = site.user(STRANGER)
     for token in (b"", b"short", b"x" * 5000):
@@ -105,6 +110,7 @@ def test_a_bad_token_file_is_named(site):
         stranger.open(as_tenant(site.socket, "bob", token_file=str(site.host.folder / "token")))
 
 
+@needs_root
 def test_the_owners_own_socket_is_closed_to_other_users(site):
     site.serve()
     stats = site.user(ANN).open(as_tenant(site.public / "own", "ann")).stats()
