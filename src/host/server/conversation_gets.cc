@@ -149,30 +149,30 @@ class Conversation::Lending {
     return true;
   }
 
-  /// All or nothing, so that a call that waits for one allowance holds none of the other.
-  Grant Take(Cost cost) {
-    Grant grant{memory_.Take(cost.memory), disk_.Take(cost.disk)};
-    return grant ? std::move(grant) : Grant();
-  }
-
   /// Leaves `grant` empty if the deadline comes first.
   bool MakeRoom(Cost cost, Grant& grant) {
     const std::deque<Frame>& frames = conversation_.frames_;
-    std::optional<Deadline> prompt;
-    for (Backoff backoff; frames.size() >= kMaxFrames || !(grant = Take(cost));) {
-      if (frames.empty()) {  // The guest's other calls have all of its allowance.
-        if (conversation_.reception_.stopping()) return false;
-        if (!prompt) prompt = Now() + conversation_.pacing_.prompt_answer;
-        if (Now() >= *prompt) {
-          conversation_.StandAside();
-          prompt = Deadline::max();
-        }
-        if (!backoff.Wait(reading_.deadline)) break;
-      } else if (!conversation_.AwaitReturn(reading_.deadline)) {
-        return conversation_.channel_.fault() == wire::Channel::Fault::kTimeout;
+    while (!frames.empty()) {
+      if (frames.size() < kMaxFrames) {
+        grant = {memory_.Take(cost.memory), disk_.Take(cost.disk)};
+        if (grant) return true;
+        grant = {};
       }
+      if (!conversation_.AwaitReturn(reading_.deadline))
+        return conversation_.channel_.fault() == wire::Channel::Fault::kTimeout;
     }
-    return true;
+    // Whatever is taken now, the guest's other calls have.
+    Deadline prompt = Now() + conversation_.pacing_.prompt_answer;
+    const auto patient = [&] {
+      if (Now() >= prompt) {
+        conversation_.StandAside();
+        prompt = Deadline::max();
+      }
+      return !conversation_.reception_.stopping() && Now() < reading_.deadline;
+    };
+    grant.disk = disk_.Await(cost.disk, patient);
+    grant.memory = memory_.Await(cost.memory, patient);
+    return grant || !conversation_.reception_.stopping();
   }
 
   bool Send(std::span<Wanted> blocks, Grant grant) {

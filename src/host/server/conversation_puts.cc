@@ -23,9 +23,8 @@ bool Conversation::Handle(const wire::Offer& request) {
   offered.leases.emplace(tier, PointersTo(offered.ops, &WriteOp::lease));
   // The guest's other calls will soon give theirs back. If not, the owner can do the copying.
   const Deadline patience = Now() + (deadline - Now()) / 2;
-  for (Backoff backoff; !(offered.share = pass_.guest->transfers().Take(bytes));) {
-    if (reception_.stopping() || !backoff.Wait(patience)) break;
-  }
+  offered.share = pass_.guest->transfers().Await(
+      bytes, [&] { return !reception_.stopping() && Now() < patience; });
   if (offered.share) writer.Offer(tier, offered.ops, deadline);
 
   wire::Rooms rooms{scope->stamp().generation, std::vector<wire::Room>(offered.ops.size())};
