@@ -94,8 +94,8 @@ TEST_F(Malformed, BytesThatAreNoMessage) {
   EXPECT_TRUE(BytesEnd(Framed<wire::Flush>("1234567")));
   EXPECT_TRUE(BytesEnd(Framed<wire::Measure>("\xff\xff\xff\xff"sv)));
   EXPECT_TRUE(BytesEnd(Framed<wire::Measure>("\1\0\0\0\2\0\0\0k"sv)));
-  EXPECT_TRUE(BytesEnd(Framed<wire::Find>("\0\0\0\0\3"sv)));
-  EXPECT_FALSE(BytesEnd(Framed<wire::Find>("\0\0\0\0\2"sv)));
+  EXPECT_TRUE(BytesEnd(Framed<wire::Find>("\0\0\0\0\3\0\0\0\0\0\0\0\0"sv)));
+  EXPECT_FALSE(BytesEnd(Framed<wire::Find>("\0\0\0\0\2\0\0\0\0\0\0\0\0"sv)));
 
   Peer line = visitor_->Line();
   line.SendBytes(Framed<wire::Flush>("12345678").substr(0, 9));
