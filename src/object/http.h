@@ -34,10 +34,8 @@ struct HttpRequest {
   std::optional<HttpDownload> download{};
   uint64_t max_text_bytes = 8 * kMiB;  ///< Any other body that is longer fails the request.
 
-  /// For basic authentication or, with `sigv4` such as "aws:amz:REGION:s3", the key and its secret.
-  std::string user{};
+  std::string user{};  ///< For basic authentication.
   std::string password{};
-  std::string sigv4{};
   bool verify_tls = true;
   std::filesystem::path ca_file{};  ///< Empty means the system's certificates.
 };

@@ -41,6 +41,11 @@ std::string_view Trim(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kSpace) + 1);
 }
 
+bool HasCertificateFolder() {
+  static const bool kHas = curl_version_info(CURLVERSION_NOW)->capath != nullptr;
+  return kHas;
+}
+
 bool IsPermanent(CURLcode code) {
   return code == CURLE_URL_MALFORMAT || code == CURLE_UNSUPPORTED_PROTOCOL ||
          code == CURLE_LOGIN_DENIED || code == CURLE_PEER_FAILED_VERIFICATION ||
@@ -60,15 +65,15 @@ Result<> HttpTransfer::Prepare(const HttpRequest& request) {
   filled_ = too_long_ = false;
   error_[0] = '\0';
   curl_easy_reset(handle());
-  headers_.reset();
+  // Asking for leave to send a body would cost a round trip.
+  headers_.reset(curl_slist_append(nullptr, "Expect:"));
+  if (!headers_) throw std::bad_alloc();
   for (const std::string& header : request.headers) {
     if (std::ranges::any_of(header, [](unsigned char c) { return c < ' '; })) {
       return Fail(ErrorCode::kConfig, "the value for the header {} has a control character",
                   header.substr(0, header.find(':')));
     }
-    curl_slist* list = curl_slist_append(headers_.get(), header.c_str());
-    if (list == nullptr) throw std::bad_alloc();
-    if (!headers_) headers_.reset(list);
+    if (curl_slist_append(headers_.get(), header.c_str()) == nullptr) throw std::bad_alloc();
   }
 
   CURLcode code = CURLE_OK;
@@ -102,7 +107,6 @@ Result<> HttpTransfer::Prepare(const HttpRequest& request) {
     set(CURLOPT_UPLOAD, 1L);
     set(CURLOPT_INFILESIZE_LARGE, static_cast<curl_off_t>(request.body.size()));
     set(CURLOPT_UPLOAD_BUFFERSIZE, kBufferBytes);
-    set(CURLOPT_EXPECT_100_TIMEOUT_MS, 0L);  // Waiting for leave to send costs a round trip.
     set(CURLOPT_READFUNCTION, Callback<&HttpTransfer::OnUpload>);
     set(CURLOPT_READDATA, this);
     set(CURLOPT_SEEKFUNCTION, Rewind);
@@ -112,12 +116,16 @@ Result<> HttpTransfer::Prepare(const HttpRequest& request) {
     set(CURLOPT_USERNAME, request.user.c_str());
     set(CURLOPT_PASSWORD, request.password.c_str());
   }
-  if (!request.sigv4.empty()) set(CURLOPT_AWS_SIGV4, request.sigv4.c_str());
   set(CURLOPT_SSL_VERIFYPEER, long{request.verify_tls});
   set(CURLOPT_SSL_VERIFYHOST, request.verify_tls ? 2L : 0L);
+  // Given both a file and a folder of certificates, libcurl parses the whole file for each
+  // connection. It keeps a file that comes alone, and reads a folder only as needed.
+  constexpr const char* kNone = nullptr;
   if (!request.ca_file.empty()) {
     set(CURLOPT_CAINFO, request.ca_file.c_str());
-    set(CURLOPT_CAPATH, static_cast<const char*>(nullptr));
+    set(CURLOPT_CAPATH, kNone);
+  } else if (HasCertificateFolder()) {
+    set(CURLOPT_CAINFO, kNone);
   }
   if (code != CURLE_OK)
     return Fail(ErrorCode::kConfig, "libcurl refused a setting: {}", curl_easy_strerror(code));

@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "object/s3/signature.h"
 #include "object/s3/text.h"
 
 namespace kvtier::s3 {
@@ -15,24 +16,18 @@ constexpr int kMaxTries = 6;
 constexpr auto kFirstPause = std::chrono::microseconds(20'000);
 constexpr size_t kMaxQuotedBytes = 300;
 
-HttpRequest Sign(const Request& request, const Access& access) {
-  HttpRequest signed_request{.method = request.method,
-                             .url = access.bucket_url + "/" + EscapeUrl(request.key, "/"),
-                             .headers = request.headers,
-                             .body = request.body,
-                             .download = request.download,
-                             .user = access.key_id,
-                             .password = access.secret,
-                             .sigv4 = fmt::format("aws:amz:{}:s3", access.region),
-                             .ca_file = access.ca_file};
+HttpRequest ToHttp(const Request& request, const Access& access) {
+  HttpRequest http{.method = request.method,
+                   .url = access.bucket_url + "/" + EscapeUrl(request.key, "/"),
+                   .headers = request.headers,
+                   .body = request.body,
+                   .download = request.download,
+                   .ca_file = access.ca_file};
   char separator = '?';
   for (const auto& [name, value] : request.query)
-    signed_request.url += std::exchange(separator, '&') + name + "=" + EscapeUrl(value);
-  // Records carry their own checksums.
-  signed_request.headers.emplace_back("x-amz-content-sha256: UNSIGNED-PAYLOAD");
-  if (!access.token.empty())
-    signed_request.headers.push_back("x-amz-security-token: " + access.token);
-  return signed_request;
+    http.url += std::exchange(separator, '&') + name + "=" + EscapeUrl(value);
+  Sign(http, access, std::time(nullptr));
+  return http;
 }
 
 /// A server's words, fit for a log. Some repeat the request's headers.
@@ -90,7 +85,7 @@ Result<std::vector<Answer>> Client::Exchange(std::span<const Request> requests, 
     KVTIER_TRY(access);
     std::vector<HttpRequest> round;
     round.reserve(open.size());
-    for (const size_t index : open) round.push_back(Sign(requests[index], **access));
+    for (const size_t index : open) round.push_back(ToHttp(requests[index], **access));
     auto responses = http_.SendAll(round, parallelism, deadline);
 
     std::vector<size_t> again;

@@ -17,7 +17,7 @@ struct Request {
   const char* method;
   std::string key{};                           ///< Empty for the bucket itself.
   std::map<std::string, std::string> query{};  ///< In order, as the signature needs.
-  std::vector<std::string> headers{};
+  std::vector<std::string> headers{};          ///< With their names in lower case.
   std::span<const std::byte> body{};
   std::optional<HttpDownload> download{};
   /// Says what is wrong with a successful answer, which is then asked for again. Null if nothing.

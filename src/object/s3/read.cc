@@ -49,7 +49,7 @@ Result<Found> Bucket::Get(std::string_view name, const HttpDownload& download, D
   Request request{.action = "GetObject", .method = "GET", .key = Key(name), .download = download};
   request.check = [&](const HttpResponse& response) { return CheckBody(response, download); };
   if (config_.byte_range_reads)
-    request.headers = {fmt::format("Range: bytes={}-{}", download.offset, end - 1)};
+    request.headers = {fmt::format("range: bytes={}-{}", download.offset, end - 1)};
   const auto answer = client_.Send(request, deadline);
   KVTIER_TRY(answer);
   if (answer->code == "NoSuchKey") return std::nullopt;

@@ -66,9 +66,6 @@ Result<Access> Parse(const S3Config& config, const std::string& line) {
                 .expires_ns = ParseIsoTime(text("Expiration")),
                 .region = text("Region"),
                 .ca_file = text("CaBundle")};
-  // It goes into a header, which libcurl does not check.
-  if (access.key_id.empty() || Printable(access.key_id) != access.key_id)
-    return Fail(ErrorCode::kConfig, "the access key id is empty, or has a control character");
   const auto url = BucketUrl(config, {.region = access.region,
                                       .endpoint = text("Endpoint"),
                                       .addressing_style = text("AddressingStyle")});

@@ -8,7 +8,7 @@
 namespace kvtier::s3 {
 namespace {
 
-constexpr std::string_view kUnlessPresent = "If-None-Match: *";
+constexpr std::string_view kUnlessPresent = "if-none-match: *";
 // An upload that has run out of time still has to be aborted.
 constexpr auto kAbortPatience = std::chrono::milliseconds(250);
 
@@ -124,7 +124,7 @@ Result<bool> Bucket::WriteParts(const std::string& key, const std::string& uploa
                   .method = "POST",
                   .key = key,
                   .query = {{"uploadId", upload}},
-                  .headers = {"Content-Type: application/xml"},
+                  .headers = {"content-type: application/xml"},
                   .body = std::as_bytes(std::span(list))};
   Document completed;
   completed.Expect(request, "CompleteMultipartUploadResult");
