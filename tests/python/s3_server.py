@@ -24,8 +24,7 @@ ROOT = "kvtier-objects-1/"
 
 class Server:
     def __init__(self, folder):
-        import botocore.session
-        from botocore.config import Config
+        import botocore.session  # Most runs of the other tests are spared its cost.
 
         assert MINIO.exists(), "the tests of S3 need a server: run `make build/minio`"
         with socket.socket() as free:
@@ -39,6 +38,7 @@ class Server:
             "MINIO_ROOT_USER": KEY_ID,
             "MINIO_ROOT_PASSWORD": self.secret,
             "MINIO_KMS_SECRET_KEY": f"{KMS_KEY}:{'A' * 43}=",
+            "MINIO_SITE_REGION": "us-east-1",
             "MINIO_UPDATE": "off",
             "MINIO_BROWSER": "off",
             "MINIO_CALLHOME_ENABLE": "off",
@@ -46,17 +46,14 @@ class Server:
         command = [MINIO, "server", "--quiet", "--address", self.address, folder / "data"]
         with (folder / "log").open("w") as log:
             self.process = subprocess.Popen(
-                ["/usr/bin/setpriv", "--pdeathsig=KILL", *command],
+                ["setpriv", "--pdeathsig=KILL", *command],
                 env=settings,
                 stdout=log,
                 stderr=log,
             )
         self.session = botocore.session.Session()
         self.session.set_credentials(KEY_ID, self.secret)
-        options = Config(proxies={}, retries={"max_attempts": 0})
-        self.client = self.session.create_client(
-            "s3", "us-east-1", endpoint_url=self.url, config=options
-        )
+        self.client = self.connect("s3")
         deadline = time.monotonic() + PATIENCE_S
         while True:
             with contextlib.suppress(Exception):
@@ -65,6 +62,14 @@ class Server:
             assert self.process.poll() is None, (folder / "log").read_text()
             assert time.monotonic() < deadline
             time.sleep(0.05)
+
+    def connect(self, service, connections=10):
+        from botocore.config import Config
+
+        options = Config(proxies={}, retries={"max_attempts": 0}, max_pool_connections=connections)
+        return self.session.create_client(
+            service, "us-east-1", endpoint_url=self.url, config=options
+        )
 
     def environment(self, folder):
         """The AWS variables under which a tier gets in, and reads none of the user's files."""
