@@ -26,7 +26,7 @@ CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
 WORKERS := --numprocesses 4 --dist worksteal
 
-.PHONY: help build demo bench bench-codec bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
+.PHONY: help build demo bench bench-codec bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
   fuzz format wheel clean packages
 .NOTPARALLEL:
 
@@ -56,6 +56,10 @@ bench: build ## Measure this machine; ARGS go to `kvtier bench`
 bench-codec: .venv/models.installed build ## Measure compression on a real model's KV cache
 	.venv/bin/cmake --build build/dev --target kvtier_bench_codec
 	.venv/bin/python benchmarks/bench_codec.py build/dev/kvtier_bench_codec
+
+bench-shared: .venv/models.installed build build/minio build/peers/lifeboat ## Measure the S3 and directory tiers beside their peers
+	.venv/bin/cmake --build build/dev --target kvtier_delay_relay
+	.venv/bin/python benchmarks/bench_shared.py build/dev/kvtier_delay_relay $(ARGS)
 
 bench-gpu: .venv/models.installed build ## Measure this machine's GPU; ARGS go to kvtier.gpu_bench
 	.venv/bin/python -m kvtier.gpu_bench $(ARGS)
@@ -94,7 +98,7 @@ test-engines: $(ENGINES:%=test-engine-%) ## Test the adapters in the real engine
 test-engine-%: .venv/models.installed build build/engines/%/installed
 	build/engines/$*/bin/python -m pytest tests/engines/$(firstword $(subst -, ,$*))
 
-bench-engines: $(patsubst benchmarks/bench_%.py,bench-engine-%,$(wildcard benchmarks/bench_*.py)) ## Measure the adapters beside their peers
+bench-engines: $(patsubst benchmarks/bench_%.py,bench-engine-%,$(wildcard $(ENGINES:%=benchmarks/bench_%.py))) ## Measure the adapters beside their peers
 
 build/peers/lifeboat: scripts/requirements-lifeboat.txt | .venv/tools.installed
 	rm -rf $@

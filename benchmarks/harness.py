@@ -48,8 +48,14 @@ def drop_cache(folder: Path) -> None:
                 os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def race(title: str, size: int, rounds: int, runs: Mapping[str, Callable[[], float]]) -> None:
-    """Runs each in turn, round by round, and prints GB/s and the first's speed over each other's.
+def race(
+    title: str,
+    size: int,
+    rounds: int,
+    runs: Mapping[str, Callable[[], float]],
+    unit: tuple[str, float] = ("GB/s", 1e9),
+) -> None:
+    """Runs each in turn, round by round, and prints rates and the first's speed over each other's.
 
     A run moves `size` bytes, checks them, and returns the seconds that the moving took.
     """
@@ -61,6 +67,6 @@ def race(title: str, size: int, rounds: int, runs: Mapping[str, Callable[[], flo
     cells = []
     for name, taken in seconds.items():
         ratio = statistics.median(theirs / own for own, theirs in zip(ours, taken, strict=True))
-        rate = size / statistics.median(taken) / 1e9
-        cells.append(f"{name} {rate:.2f} GB/s" + ("" if taken is ours else f" (x{ratio:.2f})"))
+        rate = size / statistics.median(taken) / unit[1]
+        cells.append(f"{name} {rate:.2f} {unit[0]}" + ("" if taken is ours else f" (x{ratio:.2f})"))
     print(f"{title:<44}", "; ".join(cells), flush=True)
