@@ -7,15 +7,12 @@
 #include <algorithm>
 #include <array>
 #include <deque>
-#include <future>
-#include <map>
 
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/fork.h"
+#include "base/mount_patience.h"
 #include "base/mounts.h"
-#include "base/thread.h"
 
 namespace kvtier {
 namespace {
@@ -56,12 +53,6 @@ bool ResolvesToNetwork(const fs::path& path) {
          mounts->front().type == "autofs";
 }
 
-/// The lookups that mounts have left unanswered, so that a dead one costs one wait and one thread.
-struct Unanswered {
-  std::mutex mutex;
-  std::map<fs::path, std::future<bool>> by_mount;
-};
-
 }  // namespace
 
 bool IsOnNetworkFilesystem(const fs::path& path) {
@@ -71,24 +62,8 @@ bool IsOnNetworkFilesystem(const fs::path& path) {
   if (!remote) return false;
 
   // Only the server knows whether the rest is a link back to a local drive, as ~/.cache often is.
-  auto& unanswered = PerProcess<Unanswered>();
-  {
-    const std::lock_guard lock(unanswered.mutex);
-    const auto earlier = unanswered.by_mount.find(*remote);
-    if (earlier != unanswered.by_mount.end() &&
-        earlier->second.wait_for(Seconds(0)) != std::future_status::ready) {
-      return true;
-    }
-  }
-  const auto promise = std::make_shared<std::promise<bool>>();
-  std::future<bool> answer = promise->get_future();
-  StartThread("kvtier-mount", [promise, path] {
-    promise->set_value(ResolvesToNetwork(path));
-  }).detach();
-  if (answer.wait_for(kPatience) == std::future_status::ready) return answer.get();
-  const std::lock_guard lock(unanswered.mutex);
-  unanswered.by_mount[*remote] = std::move(answer);
-  return true;
+  return AskMount(*remote, Now() + kPatience, [path] { return ResolvesToNetwork(path); })
+      .value_or(true);
 }
 
 Result<> MakePrivateDirectory(const std::filesystem::path& path) {

@@ -68,8 +68,9 @@ fs::path Environment::DefaultCacheDirectory() const {
   const bool chosen = cache_home.is_absolute();
   const fs::path directory = (chosen ? cache_home : home / ".cache") / "kvtier";
   // Service accounts and containers have homes such as "/nonexistent" and "/", which are none.
-  const bool usable = chosen || (home.is_absolute() && IsWithinReach(directory));
-  if (usable && !is_on_network(directory)) return directory.lexically_normal();
+  // Only is_on_network() may touch a path that could be on a dead mount.
+  const bool local = (chosen || home.is_absolute()) && !is_on_network(directory);
+  if (local && (chosen || IsWithinReach(directory))) return directory.lexically_normal();
   return fmt::format("/var/tmp/kvtier-{}", uid);
 }
 

@@ -74,10 +74,10 @@ struct Connection {
 
 class DirectoryStore final : public ObjectStore {
  public:
-  explicit DirectoryStore(SiteFinder find_site) : find_site_(std::move(find_site)) {}
+  explicit DirectoryStore(RootOpener open_root) : open_root_(std::move(open_root)) {}
 
   Result<> Connect(Deadline deadline) override {
-    auto root = find_site_(deadline).and_then(OpenRoot);
+    auto root = open_root_(deadline);
     // The old one is closed outside the lock, since that can end a mount.
     auto other = root ? std::make_shared<Connection>(std::move(*root)) : nullptr;
     const std::lock_guard lock(mutex_);
@@ -207,7 +207,8 @@ class DirectoryStore final : public ObjectStore {
     if (!connection_) return "not mounted";
     const Mount& mount = connection_->root.mount;
     const auto transport = mount.Option("proto");
-    return transport ? fmt::format("{}, {}", mount.type, *transport) : mount.type;
+    if (!transport) return mount.type;
+    return fmt::format("{}, {}, {}", mount.type, *transport, mount.source);
   }
 
  private:
@@ -323,7 +324,7 @@ class DirectoryStore final : public ObjectStore {
     });
   }
 
-  const SiteFinder find_site_;
+  const RootOpener open_root_;
   mutable std::mutex mutex_;
   std::shared_ptr<Connection> connection_;
   std::atomic<bool> cancelled_ = false;
@@ -334,11 +335,11 @@ class DirectoryStore final : public ObjectStore {
 }  // namespace
 
 std::unique_ptr<ObjectStore> MakeDirectoryStore(const TierConfig& tier) {
-  return MakeDirectoryStore([tier](Deadline) { return FindSite(tier); });
+  return MakeDirectoryStore([tier](Deadline) { return FindSite(tier).and_then(OpenRoot); });
 }
 
-std::unique_ptr<ObjectStore> MakeDirectoryStore(SiteFinder find_site) {
-  return std::make_unique<DirectoryStore>(std::move(find_site));
+std::unique_ptr<ObjectStore> MakeDirectoryStore(RootOpener open_root) {
+  return std::make_unique<DirectoryStore>(std::move(open_root));
 }
 
 }  // namespace kvtier

@@ -12,9 +12,9 @@ namespace kvtier {
 /// A file for each object, under the tier's path: for `nfs`, and disk types on a network path.
 std::unique_ptr<ObjectStore> MakeDirectoryStore(const TierConfig& tier);
 
-/// Says at each Connect() where the store is, or why it is not to be used.
-using SiteFinder = std::function<Result<Site>(Deadline deadline)>;
+/// Opens the store's folder at each Connect(), or says why it is not to be used.
+using RootOpener = std::function<Result<Root>(Deadline deadline)>;
 
-std::unique_ptr<ObjectStore> MakeDirectoryStore(SiteFinder find_site);
+std::unique_ptr<ObjectStore> MakeDirectoryStore(RootOpener open_root);
 
 }  // namespace kvtier

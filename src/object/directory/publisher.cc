@@ -33,6 +33,10 @@ SysResult<struct statx> InspectAfresh(const Descriptor& folder, const char* leaf
 
 Publisher::Publisher() : id_(RandomId()) {}
 
+std::string Publisher::NewDraftName() {
+  return fmt::format("{}{:016x}{:016x}", kDraftPrefix, id_, drafts_++);
+}
+
 bool Publisher::IsDraft(std::string_view leaf) {
   return leaf.starts_with(kDraftPrefix) && leaf.size() == kDraftPrefix.size() + kDraftDigits &&
          leaf.find_first_not_of("0123456789abcdef", kDraftPrefix.size()) == std::string_view::npos;
@@ -41,7 +45,7 @@ bool Publisher::IsDraft(std::string_view leaf) {
 SysResult<bool> Publisher::Publish(const Descriptor& folder, const std::string& leaf,
                                    IfPresent if_present, const Filler& fill,
                                    const Check& still_wanted) {
-  const std::string draft = fmt::format("{}{:016x}{:016x}", kDraftPrefix, id_, drafts_++);
+  const std::string draft = NewDraftName();
   // The name is unique, and on NFS O_EXCL would cost a round trip to set the file's times.
   auto file = OpenIn(folder, draft.c_str(), O_WRONLY | O_CREAT);
   KVTIER_TRY(file);

@@ -23,6 +23,8 @@ class Publisher {
   SysResult<bool> Publish(const Descriptor& folder, const std::string& leaf, IfPresent if_present,
                           const Filler& fill, const Check& still_wanted);
 
+  /// A leaf that no other file has had. What is left under one is tidied away in time.
+  std::string NewDraftName();
   /// Whether a Publisher, on any host, chose this name.
   static bool IsDraft(std::string_view leaf);
 
