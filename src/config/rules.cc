@@ -10,6 +10,7 @@
 #include <set>
 #include <string>
 
+#include "base/filesystem.h"
 #include "config/schema.h"
 
 namespace kvtier::config {
@@ -227,6 +228,7 @@ fs::path Spelling(const fs::path& path) {
 }
 
 fs::path Identify(const fs::path& path) {
+  if (IsOnNetworkFilesystem(path)) return Spelling(path);  // Resolving it could hang.
   std::error_code error;
   const fs::path resolved = fs::weakly_canonical(fs::absolute(path, error), error);
   return (error ? path.lexically_normal() : resolved) / "";
