@@ -4,6 +4,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 from hosts import ATTACHED, Host
+from mounts import Machine, build_library
 from s3_server import bucket, proxy, s3_server  # noqa: F401
 from support import config, disk_tier, memory_tier
 
@@ -56,3 +57,14 @@ def any_store(request, host, tmp_path):
 def persistent(tmp_path):
     """The config of memory over disk."""
     return config(memory_tier(), disk_tier(tmp_path / "disk"))
+
+
+@pytest.fixture(scope="session")
+def bad_mount_library(tmp_path_factory):
+    return build_library(tmp_path_factory.mktemp("bad_mount"))
+
+
+@pytest.fixture
+def machine(host, bad_mount_library):
+    """Starts an engine that has mounts of its own."""
+    return lambda **env: Machine(host, bad_mount_library, **env)
