@@ -17,7 +17,7 @@ namespace {
 constexpr size_t kStepBytes = 1024;
 
 uint64_t CopyPortably(uint64_t crc, std::byte* to, const std::byte* from, size_t size,
-                      CopyMode /*mode*/) {
+                      CopyMode /*mode*/, const std::byte* /*upcoming*/ = nullptr) {
   for (size_t done = 0; done < size; done += 8 * kStepBytes) {
     const size_t step = std::min(8 * kStepBytes, size - done);
     std::memcpy(to + done, from + done, step);
@@ -31,20 +31,21 @@ uint64_t CopyPortably(uint64_t crc, std::byte* to, const std::byte* from, size_t
 constexpr size_t kLineBytes = 64;
 
 /// Copies the whole cache lines of the destination with `CopyLines`, and both ends portably.
-template <uint64_t (*CopyLines)(uint64_t, std::byte*, const std::byte*, size_t, CopyMode)>
-uint64_t CopyAligned(uint64_t crc, std::byte* to, const std::byte* from, size_t size,
-                     CopyMode mode) {
+template <auto CopyLines>
+uint64_t CopyAligned(uint64_t crc, std::byte* to, const std::byte* from, size_t size, CopyMode mode,
+                     const std::byte* upcoming) {
   if (size < 8 * kLineBytes) return CopyPortably(crc, to, from, size, mode);
   const size_t head = -reinterpret_cast<uintptr_t>(to) % kLineBytes;
   const size_t tail = (size - head) % kLineBytes;
   crc = CopyPortably(crc, to, from, head, mode);
-  crc = CopyLines(crc, to + head, from + head, size - head - tail, mode);
+  crc = CopyLines(crc, to + head, from + head, size - head - tail, mode, upcoming);
   return CopyPortably(crc, to + size - tail, from + size - tail, tail, mode);
 }
 
 __attribute__((target("avx2"))) uint64_t CopyLinesAvx2(uint64_t crc, std::byte* to,
                                                        const std::byte* from, size_t size,
-                                                       CopyMode mode) {
+                                                       CopyMode mode,
+                                                       const std::byte* /*upcoming*/) {
   if (mode == CopyMode::kCached) return CopyPortably(crc, to, from, size, mode);
   for (size_t done = 0; done < size; done += kStepBytes) {
     const size_t step = std::min(kStepBytes, size - done);
@@ -95,7 +96,8 @@ KVTIER_AVX512 inline __m512i MoveLine(std::byte* to, const std::byte* from, size
 }
 
 template <CopyMode kMode>
-KVTIER_AVX512 uint64_t FoldLines(uint64_t crc, std::byte* to, const std::byte* from, size_t size) {
+KVTIER_AVX512 uint64_t FoldLines(uint64_t crc, std::byte* to, const std::byte* from, size_t size,
+                                 const std::byte* upcoming) {
   constexpr size_t kStride = 4 * kLineBytes;
   const __m512i start = _mm512_set_epi64(0, 0, 0, 0, 0, 0, 0, static_cast<int64_t>(~crc));
   __m512i a = _mm512_xor_si512(MoveLine<kMode>(to, from, 0), start);
@@ -104,6 +106,11 @@ KVTIER_AVX512 uint64_t FoldLines(uint64_t crc, std::byte* to, const std::byte* f
   __m512i d = MoveLine<kMode>(to, from, 3 * kLineBytes);
   size_t at = kStride;
   for (; at + kStride <= size; at += kStride) {
+    if (upcoming != nullptr) {
+      for (size_t line = at - kStride; line < at; line += kLineBytes) {
+        __builtin_prefetch(upcoming + line, /*rw=*/0, /*locality=*/2);
+      }
+    }
     a = Fold<kStride>(a, MoveLine<kMode>(to, from, at));
     b = Fold<kStride>(b, MoveLine<kMode>(to, from, at + kLineBytes));
     c = Fold<kStride>(c, MoveLine<kMode>(to, from, at + 2 * kLineBytes));
@@ -117,9 +124,10 @@ KVTIER_AVX512 uint64_t FoldLines(uint64_t crc, std::byte* to, const std::byte* f
 }
 
 uint64_t CopyLinesAvx512(uint64_t crc, std::byte* to, const std::byte* from, size_t size,
-                         CopyMode mode) {
-  return mode == CopyMode::kStreaming ? FoldLines<CopyMode::kStreaming>(crc, to, from, size)
-                                      : FoldLines<CopyMode::kCached>(crc, to, from, size);
+                         CopyMode mode, const std::byte* upcoming) {
+  return mode == CopyMode::kStreaming
+             ? FoldLines<CopyMode::kStreaming>(crc, to, from, size, upcoming)
+             : FoldLines<CopyMode::kCached>(crc, to, from, size, upcoming);
 }
 
 #endif
@@ -143,9 +151,9 @@ std::vector<CopyKernel> CopyKernels() {
 }
 
 uint64_t CopyWithCrc64(uint64_t crc, std::byte* to, const std::byte* from, size_t size,
-                       CopyMode mode) {
+                       CopyMode mode, const std::byte* upcoming) {
   static const auto kFastest = CopyKernels().front().run;
-  return kFastest(crc, to, from, size, mode);
+  return kFastest(crc, to, from, size, mode, upcoming);
 }
 
 void FinishStreaming() {

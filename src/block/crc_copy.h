@@ -20,15 +20,17 @@ enum class CopyMode : uint8_t {
 /// One implementation of CopyWithCrc64().
 struct CopyKernel {
   std::string_view name;
-  uint64_t (*run)(uint64_t crc, std::byte* to, const std::byte* from, size_t size, CopyMode mode);
+  uint64_t (*run)(uint64_t crc, std::byte* to, const std::byte* from, size_t size, CopyMode mode,
+                  const std::byte* upcoming);
 };
 
 /// The kernels that this CPU can run, fastest first.
 std::vector<CopyKernel> CopyKernels();
 
 /// Copies `size` bytes, at any alignment, and continues a CRC over them in the same pass.
+/// `upcoming` is where the next copy will read, if that is not where this one ends. It is a hint.
 uint64_t CopyWithCrc64(uint64_t crc, std::byte* to, const std::byte* from, size_t size,
-                       CopyMode mode);
+                       CopyMode mode, const std::byte* upcoming = nullptr);
 
 void FinishStreaming();
 

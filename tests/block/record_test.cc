@@ -20,8 +20,8 @@ TEST(CopyKernels, AllCopyExactlyAndAgreeOnTheCrcAtAnyAlignment) {
         const size_t to = size % 67;
         const auto bytes = BytesOf(source).subspan(from, size);
         std::string target(size + 200, '.');
-        const uint64_t crc =
-            kernel.run(size, reinterpret_cast<std::byte*>(&target[to]), bytes.data(), size, mode);
+        const uint64_t crc = kernel.run(size, reinterpret_cast<std::byte*>(&target[to]),
+                                        bytes.data(), size, mode, bytes.data() + size);
         FinishStreaming();
         ASSERT_EQ(crc, Crc64(size, bytes)) << kernel.name << " " << size;
         ASSERT_EQ(target,
