@@ -16,6 +16,8 @@ import torch
 from sglang.srt.mem_cache.hicache_storage import STORAGE_BATCH_SIZE
 from sglang.srt.mem_cache.storage import StorageBackendFactory
 
+import kvtier
+
 PAGE_TOKENS = 64
 LIFEBOAT = {
     "backend_name": "lifeboat",
@@ -57,6 +59,17 @@ def with_peer(engine: rig.Engine, arena: contest.Arena, name: str, options: dict
     return controller
 
 
+def bare_pieces(engine: rig.Engine, arena: contest.Arena, slots) -> contest.Contestant:
+    """The bare API, given the pool's own pieces and not one for each page."""
+    store = arena.cleanup.enter_context(kvtier.open(arena.kvtier_config("same pieces")))
+    pieces = engine.backend._pools["kv"].addresses(slots, engine.pool.page_num)
+    return contest.Contestant(
+        lambda keys: store.put(keys, pieces),
+        lambda keys: store.lookup(keys) and store.get(keys, pieces),
+        store.flush,
+    )
+
+
 def race(shape: harness.Shape, arena: contest.Arena, layout: str, rounds: int) -> None:
     engine = rig.Engine(
         "mla" if shape.mla else "mha",
@@ -79,6 +92,8 @@ def race(shape: harness.Shape, arena: contest.Arena, layout: str, rounds: int) -
     if config := arena.lifeboat_config():
         peer = with_peer(engine, arena, "dynamic", LIFEBOAT | {"lifeboat_config": config})
         entered["Lifeboat"] = contestant(peer, False, slots)
+    if layout == "layer_first":
+        entered["same pieces"] = bare_pieces(engine, arena, slots)
     rows = engine.pool.kv_buffer.view(torch.uint8).view(engine.pool.page_num, -1).numpy()
     contest.run(f"{shape.name} {layout}", arena, rounds, rows, entered)
 
