@@ -10,7 +10,8 @@ target_link_libraries(cuda_double PRIVATE Threads::Threads)
 
 # Tests named *_double_test.cc need the stand-in. The others run on it and on hardware alike.
 file(GLOB double_tests CONFIGURE_DEPENDS *_double_test.cc)
-file(GLOB common_tests CONFIGURE_DEPENDS *.cc ../support/rig.cc ../support/faulty_device.cc)
+file(GLOB common_tests CONFIGURE_DEPENDS *.cc ../support/rig.cc ../support/faulty_device.cc
+     ../support/faulty_store.cc)
 list(REMOVE_ITEM common_tests "" ${double_tests})
 add_library(gpu_test_objects OBJECT ${common_tests})
 kvtier_unify_folders(gpu_test_objects)

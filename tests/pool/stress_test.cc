@@ -47,7 +47,9 @@ class Stress : public Rig, public testing::WithParamInterface<std::string_view> 
   std::atomic<size_t> hits_ = 0;
 };
 
-INSTANTIATE_TEST_SUITE_P(, Stress, testing::Values("memory", "disk", "both", "striped", "strict"),
+INSTANTIATE_TEST_SUITE_P(, Stress,
+                         testing::Values("memory", "disk", "both", "striped", "strict", "shared",
+                                         "moving"),
                          [](const auto& test) { return std::string(test.param); });
 
 TEST_P(Stress, GivesOnlyRightBytesAndLeaksNoPin) {
@@ -55,6 +57,17 @@ TEST_P(Stress, GivesOnlyRightBytesAndLeaksNoPin) {
   if (GetParam() != "memory") config_.tiers.push_back(Disk(5 * kMiB));
   if (GetParam() == "striped") config_.tiers.back().paths.push_back(Drive(1));
   if (GetParam() == "strict") config_.durability = Durability::kStrict;
+  if (GetParam() == "shared" || GetParam() == "moving") {
+    config_.tiers.push_back(Shared());
+    config_.tiers.back().capacity_bytes = 6 * kMiB;
+  }
+  if (GetParam() == "moving") {
+    config_.tiers[0].placement.offload_trigger = OffloadTrigger::kOnEvict;
+    config_.tiers[1].placement = {.offload_trigger = OffloadTrigger::kWatermark,
+                                  .promote_mode = PromoteMode::kMove};
+    config_.tiers[1].high_watermark = 0.3;
+    config_.tiers[1].low_watermark = 0.2;
+  }
   Open();
   {
     std::vector<std::jthread> threads(4);
@@ -69,8 +82,10 @@ TEST_P(Stress, GivesOnlyRightBytesAndLeaksNoPin) {
   ASSERT_TRUE(session_->Flush());
   EXPECT_EQ(session_->GetStats().write_behind_bytes, 0);
   for (const TierStats& tier : session_->GetStats().tiers) {
-    EXPECT_EQ(tier.pinned_bytes + tier.corrupt + tier.io_errors, 0) << tier.name;
+    EXPECT_EQ(tier.corrupt + tier.io_errors, 0) << tier.name;
   }
+  EXPECT_TRUE(Eventually(
+      [&] { return std::ranges::none_of(session_->GetStats().tiers, &TierStats::pinned_bytes); }));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from fleet import nfs_tier
 from support import config, disk_tier, read
 
 import kvtier
@@ -25,3 +26,11 @@ def test_format_1_opens_whole(tmp_path):
         assert read(store, "after-clear", 4096) == pattern(4096)
         assert store.contains(["cleared"]) == [False]
         assert store.stats()["tiers"][0]["blocks"] == 3
+
+
+def test_the_objects_of_format_1_open_whole(tmp_path):
+    shutil.copytree(Path(__file__).parent / "format1-objects", tmp_path / "kvtier-objects-1")
+    with kvtier.open(config(nfs_tier(tmp_path)), "named") as store:
+        assert read(store, "head", 1) == pattern(1)
+        assert read(store, b"\xff\x00tail", 70_001) == bytes([1, 2, 3, 2] * 17_500) + b"\7"
+        assert store.contains(["removed", "cleared"]) == [False, False]

@@ -63,6 +63,7 @@ Rig::Rig() {
   config_.timeouts.flush_s = 120;
   config_.recovery_wait_s = 60;
   config_.copy_threads = 3;
+  config_.shared_poll_s = 0.05;
 }
 
 Rig::~Rig() {
@@ -87,11 +88,15 @@ Result<> Rig::TryOpen() {
     if (device && faults != faults_.end()) *device = WithFaults(std::move(*device), faults->second);
     return device;
   };
-  return OpenPool(config_, {open_file, [this] { return now_.load(); }}).map([&](auto opened) {
-    const std::shared_ptr<Pool> pool = std::move(opened);
-    pool_ = pool;
-    As("");
-  });
+  const auto make_store = [&](const TierConfig& tier) {
+    return WithFaults(MakeObjectStore(tier), store_faults_);
+  };
+  return OpenPool(config_, {open_file, [this] { return now_.load(); }, make_store})
+      .map([&](auto opened) {
+        const std::shared_ptr<Pool> pool = std::move(opened);
+        pool_ = pool;
+        As("");
+      });
 }
 
 void Rig::As(std::string tenant, std::string name_space) {
@@ -150,6 +155,14 @@ std::filesystem::path Rig::FileOf(std::string_view name, int drive) const {
 }
 
 TierConfig Rig::Disk(uint64_t capacity_bytes) const { return DiskTier({Drive()}, capacity_bytes); }
+
+TierConfig Rig::Shared() const {
+  return {.name = "shared",
+          .type = TierType::kNfs,
+          .paths = {root_ / "export"},
+          .min_free_bytes = 0,
+          .parallelism = 4};
+}
 
 Faults& Rig::FaultsOf(int drive) { return faults_[Drive(drive)]; }
 

@@ -15,6 +15,7 @@
 #include "host/open_pool.h"
 #include "pool/session.h"
 #include "support/faulty_device.h"
+#include "support/faulty_store.h"
 
 namespace kvtier {
 
@@ -66,6 +67,8 @@ class Rig : public testing::Test {
   [[nodiscard]] std::filesystem::path Drive(int index = 0) const;
   [[nodiscard]] std::filesystem::path FileOf(std::string_view name, int drive = 0) const;
   [[nodiscard]] TierConfig Disk(uint64_t capacity_bytes = 64 * kMiB) const;
+  /// In a directory, behind `store_faults_`.
+  [[nodiscard]] TierConfig Shared() const;
   /// Takes effect at the next Open(), and makes that drive's I/O go through threads.
   Faults& FaultsOf(int drive = 0);
 
@@ -73,6 +76,7 @@ class Rig : public testing::Test {
   Config config_;
   std::atomic<TimePoint> now_ = Now();
   std::map<std::filesystem::path, Faults> faults_;
+  std::shared_ptr<StoreFaults> store_faults_ = std::make_shared<StoreFaults>();
   std::weak_ptr<Pool> pool_;
   std::unique_ptr<Session> session_;
 };
