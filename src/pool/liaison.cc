@@ -49,14 +49,18 @@ Liaison::Liaison(Pool& pool, ObjectTier& tier, const Config& config, bool probed
       thread_(StartThread("kvtier-liaison", [this] { Run(); })) {}
 
 Liaison::~Liaison() {
+  Stop();
+  tier_.janitor().Stop();
+}
+
+void Liaison::Stop() {
   {
     const std::scoped_lock lock(mutex_);
-    stopping_ = true;
+    if (std::exchange(stopping_, true)) return;
   }
   changed_.notify_all();
   if (tier_.usable()) tier_.board().SignOut(Now() + kSignOutPatience);
   tier_.gateway().Stop();
-  tier_.janitor().Stop();
 }
 
 void Liaison::AwaitStart(Deadline deadline) {

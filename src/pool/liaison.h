@@ -26,8 +26,10 @@ class Liaison {
   Liaison(Pool& pool, ObjectTier& tier, const Config& config, bool probed);
   Liaison(const Liaison&) = delete;
   Liaison& operator=(const Liaison&) = delete;
-  /// The tier is of no use afterwards.
   ~Liaison();
+
+  /// Ends every wait for the tier, which is of no use afterwards.
+  void Stop();
 
   /// Waits for its first attempt to catch up, if the tier had passed its probe.
   void AwaitStart(Deadline deadline);

@@ -57,6 +57,11 @@ Pool::Pool(const Config& config, std::vector<TierSlot> slots, std::unique_ptr<Re
   }
 }
 
+Pool::~Pool() {
+  // All before any is joined, since one tier's janitor may be waiting for another tier.
+  for (Liaison& liaison : liaisons_) liaison.Stop();
+}
+
 Result<> Pool::RemoveLocally(ScopeStamp stamp, std::span<const Digest> digests,
                              std::span<uint8_t> found, Deadline deadline) {
   // Every step is tried, so that a failure leaves as little as it can.

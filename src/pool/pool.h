@@ -27,6 +27,9 @@ class Pool {
  public:
   /// At least one slot must have a tier. `log` is destroyed after the persistent tiers.
   Pool(const Config& config, std::vector<TierSlot> slots, std::unique_ptr<RemovalLog> log);
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool();
 
   /// `tenant` is empty, or one of the config's.
   Tally& TallyOf(std::string_view tenant) { return tallies_[IndexOf(tenant)]; }
@@ -79,7 +82,7 @@ class Pool {
   std::atomic<uint64_t> clears_ = 0;
   std::mutex readers_mutex_;
   std::map<uint64_t, std::weak_ptr<const void>> readers_;
-  std::deque<Liaison> liaisons_;  // Destroyed first, which ends every wait for a shared tier.
+  std::deque<Liaison> liaisons_;  // Destroyed first, since they and the janitors use the rest.
 };
 
 }  // namespace kvtier

@@ -83,7 +83,8 @@ TEST_F(SharedTier, ErrorsKeepItOutForOpenSAndThenItComesBack) {
 TEST_F(SharedTier, OneThatIsStuckHoldsNoPutUpAndCatchesUpLater) {
   Open({MemoryTier(2 * kMiB), Disk(), Shared()});
   faults().hold_writes = true;
-  for (size_t i = 0; i < 20; ++i) ASSERT_THAT(Put(Chain("a", 2, 2 * i), kSize), AllAre(Status::kOk));
+  for (size_t i = 0; i < 20; ++i)
+    ASSERT_THAT(Put(Chain("a", 2, 2 * i), kSize), AllAre(Status::kOk));
   ASSERT_TRUE(Eventually([&] { return TierAt(1).blocks == 40; }));
   EXPECT_EQ(TierAt(2).blocks, 0);
   Heal();
@@ -130,6 +131,17 @@ TEST_F(SharedTier, ReadersOfOneBlockShareOneDownload) {
   Heal();
   EXPECT_EQ(first.get() + second.get(), 2);
   EXPECT_EQ(TierAt(1).hits, 1);
+}
+
+TEST_F(SharedTier, ALookupDoesNotWaitBehindDownloads) {
+  StartWith(Chain("a", 8));
+  faults().hold_reads = true;
+  auto read = std::async(std::launch::async, [&] { return Hits(Chain("a", 8), kSize); });
+  ASSERT_TRUE(Eventually([&] { return faults().held == 4; }));
+  auto lookup = std::async(std::launch::async, [&] { return Lookup({"b"}); });
+  EXPECT_TRUE(Eventually([&] { return faults().held == 5; }));
+  Heal();
+  EXPECT_EQ(read.get() + lookup.get(), 8);
 }
 
 TEST_F(SharedTier, ItEvictsRatherThanFillItsVolume) {

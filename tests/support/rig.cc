@@ -161,7 +161,8 @@ TierConfig Rig::Shared() const {
           .type = TierType::kNfs,
           .paths = {root_ / "export"},
           .min_free_bytes = 0,
-          .parallelism = 4};
+          .parallelism = 4,
+          .mount = "/"};
 }
 
 Faults& Rig::FaultsOf(int drive) { return faults_[Drive(drive)]; }

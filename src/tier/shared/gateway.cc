@@ -25,7 +25,8 @@ Gateway::Gateway(std::string name, std::unique_ptr<ObjectStore> store, uint32_t 
       stall_(stall),
       site_(new Site{std::move(store)}),
       breaker_(fmt::format("tier \"{}\"", name_), breaker, std::move(clock)) {
-  site_->crews = {std::make_unique<Crew>(*site_->store, "kvtier-fetch", parallelism),
+  site_->crews = {std::make_unique<Crew>(*site_->store, "kvtier-ask", parallelism),
+                  std::make_unique<Crew>(*site_->store, "kvtier-fetch", parallelism),
                   std::make_unique<Crew>(*site_->store, "kvtier-publish", parallelism),
                   std::make_unique<Crew>(*site_->store, "kvtier-control", kControlThreads),
                   std::make_unique<Crew>(*site_->store, "kvtier-chores", kChoreThreads)};
@@ -72,7 +73,7 @@ Result<> Gateway::Run(Lane lane, size_t count, Deadline deadline, Step step) {
   requests_[Index(lane)].Add(tally.steps);
   failures_.Add(tally.failures);
 
-  if (lane == Lane::kReads || lane == Lane::kWrites) {
+  if (lane != Lane::kControl && lane != Lane::kChores) {
     breaker_.Record(tally.steps, tally.failures,
                     tally.outcome ? "" : tally.outcome.error().message);
     if (breaker_.open()) admitted_ = false;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <functional>
 #include <memory>
@@ -14,6 +15,7 @@
 namespace kvtier {
 
 enum class Lane : uint8_t {
+  kQuestions,  ///< Whether blocks are there. A lookup must not wait behind a large get.
   kReads,
   kWrites,
   kControl,  ///< Probes and the log, which run while the store is out of use too.
@@ -74,10 +76,12 @@ class Gateway {
   [[nodiscard]] uint64_t failures() const { return failures_.value(); }
 
  private:
+  static constexpr size_t kLanes = static_cast<size_t>(Lane::kChores) + 1;
+
   /// All that an abandoned step may use.
   struct Site {
     std::unique_ptr<ObjectStore> store;
-    std::array<std::unique_ptr<Crew>, 4> crews{};
+    std::array<std::unique_ptr<Crew>, kLanes> crews{};
   };
 
   static size_t Index(Lane lane) { return static_cast<size_t>(lane); }
@@ -94,7 +98,7 @@ class Gateway {
   std::atomic<bool> stopped_ = false;
   std::mutex mutex_;
   std::string reason_;
-  std::array<Counter, 4> requests_;
+  std::array<Counter, kLanes> requests_;
   Counter failures_;
 };
 

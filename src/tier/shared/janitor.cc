@@ -81,7 +81,8 @@ void Janitor::Run() {
       const Deadline deadline = Now() + kChorePatience;
       if (index_.stored_bytes() > high_bytes)
         EvictDownTo(ShareOf(config_.capacity_bytes, config_.low_watermark), deadline);
-      if (MeasureRoom(Lane::kChores, deadline) < 0) Admits(0, deadline);
+      if (const int64_t room = MeasureRoom(Lane::kChores, deadline); room < 0)
+        EvictBytes(static_cast<uint64_t>(-room), deadline);
       if (Now() < next_tidy_) return;
       next_tidy_ = Now() + kAbandoned;
       const Result<> tidied = gateway_.Tell(Lane::kChores, deadline, [deadline](ObjectStore& own) {
@@ -149,10 +150,11 @@ void Janitor::Trim(Deadline deadline) {
               deadline);
 }
 
-void Janitor::EvictDownTo(uint64_t keep_bytes, Deadline deadline) {
+uint64_t Janitor::EvictDownTo(uint64_t keep_bytes, Deadline deadline) {
+  uint64_t freed = 0;
   while (Now() < deadline && gateway_.usable()) {
     const std::vector<Sighting> victims = index_.TakeVictims(keep_bytes, kVictimsPerStep);
-    if (victims.empty()) return;
+    if (victims.empty()) break;
     if (outlet_ != nullptr && outlet_->open()) {
       std::vector<Departure> departures;
       departures.reserve(victims.size());
@@ -160,37 +162,48 @@ void Janitor::EvictDownTo(uint64_t keep_bytes, Deadline deadline) {
         departures.push_back({victim.id.digest, victim.id.stamp, victim.stored_bytes});
       outlet_->Carry(departures, deadline);
     }
-    if (!Delete(victims, deadline)) return;
+    if (!Delete(victims, deadline)) break;
+    for (const Sighting& victim : victims) freed += victim.stored_bytes;
   }
+  return freed;
 }
 
 int64_t Janitor::MeasureRoom(Lane lane, Deadline deadline) {
   const auto space = gateway_.Ask<std::optional<VolumeSpace>>(
       lane, deadline, [](ObjectStore& store) { return store.Space(); });
   if (!space) return 0;
-  if (!*space) return room_bytes_ = INT64_MAX;
+  if (!*space) return room_bytes_ = INT64_MAX / 2;
   // Whatever min_free_gb says, others' writes to the volume should not be the first to fail.
   const uint64_t floor =
       std::max(config_.min_free_bytes, std::min((*space)->total_bytes / 20, 10 * kGiB));
   return room_bytes_ = static_cast<int64_t>((*space)->free_bytes - floor);
 }
 
-bool Janitor::Admits(uint64_t bytes, Deadline deadline) {
-  const auto wanted = static_cast<int64_t>(bytes);
-  if (room_bytes_ < wanted) {
-    const auto lack =
-        static_cast<uint64_t>(std::max<int64_t>(wanted - MeasureRoom(Lane::kWrites, deadline), 0));
-    // If others' files have filled the volume, emptying the tier is no use to this write.
-    const uint64_t stored = index_.stored_bytes();
-    if (bytes > 0 && lack > stored) return false;
-    if (lack > 0) {
-      EvictDownTo(stored - std::min(stored, lack), deadline);
-      room_bytes_ += static_cast<int64_t>(stored - std::min(stored, index_.stored_bytes()));
-    }
-    if (room_bytes_ < wanted) return false;
+size_t Janitor::Admit(std::span<const uint64_t> totals, Deadline deadline) {
+  const auto within = [&](int64_t bytes) {
+    return totals.first(static_cast<size_t>(
+        std::ranges::upper_bound(totals, static_cast<uint64_t>(std::max<int64_t>(bytes, 0))) -
+        totals.begin()));
+  };
+  int64_t room = room_bytes_;
+  if (within(room).size() < totals.size()) room = MeasureRoom(Lane::kWrites, deadline);
+  if (within(room).size() < totals.size()) {
+    // Emptying the tier is no use to a write that would not fit even then.
+    totals = within(room + static_cast<int64_t>(index_.stored_bytes()));
+    if (const int64_t lack = totals.empty() ? 0 : static_cast<int64_t>(totals.back()) - room;
+        lack > 0)
+      room += static_cast<int64_t>(EvictBytes(static_cast<uint64_t>(lack), deadline));
+    totals = within(room);
   }
-  room_bytes_ -= wanted;
-  return true;
+  if (!totals.empty()) room_bytes_ -= static_cast<int64_t>(totals.back());
+  return totals.size();
+}
+
+uint64_t Janitor::EvictBytes(uint64_t bytes, Deadline deadline) {
+  const uint64_t stored = index_.stored_bytes();
+  const uint64_t freed = EvictDownTo(stored - std::min(stored, bytes), deadline);
+  room_bytes_ += static_cast<int64_t>(freed);
+  return freed;
 }
 
 Result<> Janitor::Delete(std::span<const Sighting> blocks, Deadline deadline) {

@@ -35,8 +35,9 @@ class Janitor {
   void Trim(Deadline deadline);
   /// Asks for the objects of cleared generations to be deleted.
   void RequestSweep();
-  /// Whether a write may take this much of the volume. It evicts to make that so.
-  bool Admits(uint64_t bytes, Deadline deadline);
+  /// How many of a batch's writes the volume has room for, given their running totals of bytes. It
+  /// evicts for them.
+  size_t Admit(std::span<const uint64_t> totals, Deadline deadline);
 
   /// Deletes objects. Those that may still be there go back in the index.
   Result<> Delete(std::span<const Sighting> blocks, Deadline deadline);
@@ -48,7 +49,9 @@ class Janitor {
   void Sweep();
   /// How many more bytes the volume may take, or must give up if negative. 0 if it cannot say.
   int64_t MeasureRoom(Lane lane, Deadline deadline);
-  void EvictDownTo(uint64_t keep_bytes, Deadline deadline);
+  /// These two return how many bytes they freed.
+  uint64_t EvictBytes(uint64_t bytes, Deadline deadline);
+  uint64_t EvictDownTo(uint64_t keep_bytes, Deadline deadline);
 
   const TierConfig config_;
   Gateway& gateway_;

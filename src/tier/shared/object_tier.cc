@@ -59,7 +59,7 @@ void ObjectTier::Inquire(ScopeStamp stamp, std::span<const Digest> digests,
     blocks.push_back({digests[i], stamp});
   }
   std::vector<Found> objects(blocks.size());
-  (void)StatAll(gateway_, Lane::kReads, blocks, objects, deadline);
+  (void)StatAll(gateway_, Lane::kQuestions, blocks, objects, deadline);
   std::vector<Sighting> sightings;
   for (size_t i = 0; i < blocks.size(); ++i) {
     if (!objects[i]) continue;
@@ -110,17 +110,7 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
   }
   cancel();
   RefuseTails(ops);
-  std::vector<WriteOp*> admitted;
-  for (WriteOp* op : ops) {
-    if (op->state != WriteState::kWaiting) continue;
-    const uint64_t bytes = op->block.size + op->header_bytes;
-    if (bytes <= Limits::For(config_).high_bytes && index_.CouldHold(op->stamp.id, bytes) &&
-        janitor_.Admits(RoundUp(bytes, kPageBytes), deadline)) {
-      admitted.push_back(op);
-    } else {
-      op->state = usable() ? WriteState::kNoRoom : WriteState::kFailed;
-    }
-  }
+  const std::vector<WriteOp*> admitted = Admit(ops, deadline);
   PublishBlocks(gateway_, index_, admitted, config_.compression, deadline, digests);
   digests = nullptr;
   for (WriteOp* op : admitted) {
@@ -137,6 +127,25 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
     const std::scoped_lock lock(mutex_);
     NoteCut(op.digest);
   }
+}
+
+std::vector<WriteOp*> ObjectTier::Admit(std::span<WriteOp* const> ops, Deadline deadline) {
+  std::vector<WriteOp*> admitted;
+  std::vector<uint64_t> totals;
+  for (WriteOp* op : ops) {
+    if (op->state != WriteState::kWaiting) continue;
+    op->state = WriteState::kNoRoom;
+    const uint64_t bytes = op->block.size + op->header_bytes;
+    if (bytes > Limits::For(config_).high_bytes || !index_.CouldHold(op->stamp.id, bytes)) continue;
+    admitted.push_back(op);
+    totals.push_back((totals.empty() ? 0 : totals.back()) + RoundUp(bytes, kPageBytes));
+  }
+  admitted.resize(janitor_.Admit(totals, deadline));
+  if (!usable()) {
+    for (WriteOp* op : ops)
+      op->state = op->state == WriteState::kNoRoom ? WriteState::kFailed : op->state;
+  }
+  return admitted;
 }
 
 void ObjectTier::RefuseTails(std::span<WriteOp* const> ops) {
@@ -234,20 +243,21 @@ Result<> ObjectTier::Sync(Deadline deadline) {
 }
 
 TierStats ObjectTier::Stats() {
-  TierStats stats{.name = config_.name,
-                  .type = config_.type,
-                  .state = index_.scanned() ? "ready" : "recovering",
-                  .access = gateway_.store().Describe(),
-                  .capacity_bytes = config_.capacity_bytes.value_or(0),
-                  .hits = hits_.value(),
-                  .misses = misses_.value(),
-                  .read_bytes = read_bytes_.value(),
-                  .writes = writes_.value(),
-                  .written_bytes = written_bytes_.value(),
-                  .corrupt = corrupt_.value(),
-                  .io_errors = gateway_.failures(),
-                  .device_reads = gateway_.requests(Lane::kReads),
-                  .device_writes = gateway_.requests(Lane::kWrites)};
+  TierStats stats{
+      .name = config_.name,
+      .type = config_.type,
+      .state = index_.scanned() ? "ready" : "recovering",
+      .access = gateway_.store().Describe(),
+      .capacity_bytes = config_.capacity_bytes.value_or(0),
+      .hits = hits_.value(),
+      .misses = misses_.value(),
+      .read_bytes = read_bytes_.value(),
+      .writes = writes_.value(),
+      .written_bytes = written_bytes_.value(),
+      .corrupt = corrupt_.value(),
+      .io_errors = gateway_.failures(),
+      .device_reads = gateway_.requests(Lane::kQuestions) + gateway_.requests(Lane::kReads),
+      .device_writes = gateway_.requests(Lane::kWrites)};
   if (!usable()) {
     stats.state = gateway_.ever_admitted() ? "degraded" : "skipped";
     stats.reason = gateway_.Reason();

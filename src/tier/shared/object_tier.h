@@ -71,6 +71,8 @@ class ObjectTier {
  private:
   using DigestSet = std::unordered_set<Digest, Digest::Hash>;
 
+  /// The kWaiting ops that there is room for. The others become kNoRoom.
+  std::vector<WriteOp*> Admit(std::span<WriteOp* const> ops, Deadline deadline);
   /// Refuses the ops that continue a chain which has filled the tier, since they would evict its
   /// head.
   void RefuseTails(std::span<WriteOp* const> ops);
