@@ -1,7 +1,8 @@
 """vLLM's real scheduler, cache planning, page tensors and connector factory, with no kernels.
 
 In place of a model, each step writes into a token's slot a number that depends on all the tokens
-up to it, and checks every earlier slot that attention would read.
+up to it, and checks every earlier slot that attention would read. The pages are on a GPU if
+torch sees one.
 """
 
 import collections
@@ -35,6 +36,10 @@ from vllm.v1.worker.utils import allocate_kv_cache
 BLOCK = 32
 PATIENCE_S = 60
 _SPECS_NAME_THEIR_MANAGER = hasattr(specs, "FullAttentionSpec")  # Until 0.32, at least.
+DEVICE = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+_SLOW_CYCLES = 20_000_000  # About 10 ms of a GPU.
+if DEVICE.type == "cuda":
+    torch.cuda.set_stream(torch.cuda.Stream())  # As in vLLM, it is not the default one.
 
 
 def layer(kind="full", heads=2, head_size=8, block=BLOCK):
@@ -71,7 +76,8 @@ class Model(torch.nn.Sequential):
     def __init__(self, layers):
         super().__init__(*(torch.nn.Module() for _ in range(6 * layers)))
         for module in self:
-            module.weight = BasevLLMParameter.__new__(BasevLLMParameter, torch.ones(8, 8))
+            weight = torch.ones(8, 8, device=DEVICE)
+            module.weight = BasevLLMParameter.__new__(BasevLLMParameter, weight)
 
     def load_weights(self, weights):
         return AutoWeightsLoader(self).load_weights(weights)
@@ -82,7 +88,7 @@ class Rank:
         self.place = pp_rank, tp_rank
         layout = KVCacheLayout[config.cache_config.kv_cache_layout]
         kernel_blocks = kernel_block and [kernel_block]
-        self.tensors = allocate_kv_cache(cache, torch.device("cpu"), layout, kernel_blocks)
+        self.tensors = allocate_kv_cache(cache, DEVICE, layout, kernel_blocks)
         self.connector = KVConnectorFactory.create_connector(config, KVConnectorRole.WORKER, cache)
         self.connector.register_kv_caches(self.tensors)
 
@@ -248,12 +254,21 @@ class Rig:
         positions = torch.arange(len(tokens))
         (table,) = self.scheduler.kv_cache_manager.get_block_ids(request.request_id)
         slots = torch.tensor(table)[positions // self.block] * self.block + positions % self.block
+        slots, writes = slots.to(DEVICE), []
         for rank in self.ranks:
             for name, tensor in rank.tensors.items():
                 cells = tensor.view(torch.int16)
                 _, heads, size, items = cells.shape
                 owner = f"{name} {0 if self._replicated else rank.place[1]}"
                 own = torch.arange(heads * items).view(heads, items) + zlib.crc32(owner.encode())
-                wanted = (values + own).to(torch.int16)
-                cells[slots[start:] // size, :, slots[start:] % size] = wanted[start:]
-                assert torch.equal(cells[slots // size, :, slots % size], wanted), "a wrong block"
+                wanted = (values + own).to(DEVICE, torch.int16)
+                pages, rows = slots // size, slots % size
+                found = cells[pages[:start], :, rows[:start]]
+                assert torch.equal(found, wanted[:start]), "a wrong block"
+                writes.append((cells, pages[start:], rows[start:], wanted[start:]))
+        if DEVICE.type == "cuda" and len(tokens) // self.block > start // self.block:
+            torch.cuda._sleep(
+                _SLOW_CYCLES
+            )  # A save that does not wait for the stream is too early.
+        for cells, pages, rows, wanted in writes:
+            cells[pages, :, rows] = wanted

@@ -293,7 +293,8 @@ def test_a_hit_needs_every_ranks_block(start):
 def test_a_damaged_block_is_recomputed_wiped_and_stored_again(start, tmp_path, bad):
     rig = start(tensor_parallel_size=2)
     rig.ask(PROMPT)
-    sample = rig.ranks[1].tensors["layers.2.attn"][1 + bad].view(torch.uint8).numpy().tobytes()
+    page = rig.ranks[1].tensors["layers.2.attn"][1 + bad]
+    sample = page.view(torch.uint8).cpu().numpy().tobytes()
     start.end()
     damage(tmp_path / "pool", sample)
 
