@@ -40,9 +40,6 @@ void CheckGroup(Tiers tiers, size_t index) {
   const Place place = At(TierKey(index), "group");
   CheckName(group, "group", place);
   kWeight.Check(tier.placement.weight, At(TierKey(index), kWeight.key));
-  if (tier.type == TierType::kHbm) {
-    throw Problem(place, "an hbm tier cannot be in a group; list each GPU in its devices");
-  }
   for (size_t i = 0; i < tiers.size(); ++i) {
     const TierConfig& other = tiers[i];
     if (other.name == group && !InOneGroup(tier, other)) {

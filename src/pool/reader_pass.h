@@ -68,9 +68,9 @@ class Reader::Pass {
   /// Copies what the caller has just been given into a tier, if that has room at once.
   void CopyFromCaller(const Level& level, const Origin& origin, Tier& to,
                       std::span<const std::pair<const ReadOp*, Digest>> reads);
+  /// Whether hits in `level` are copied to the GPU tier, which is in the first group.
   [[nodiscard]] bool KeepsOnGpu(const Level& level) const {
-    return reading_.gpu != nullptr && stack_.gpu_tier() != nullptr &&
-           level.local != stack_.gpu_tier();
+    return reading_.gpu != nullptr && stack_.gpu_tier() != nullptr && level.group > 0;
   }
   static void HandOver(Wanted& wanted, Tier& tier, Lease& lease, bool promoted = false);
   static void Report(const ReadOp& op, Wanted& wanted);

@@ -186,7 +186,6 @@ TEST_F(ConfigShared, PlacementsThatCannotWorkAreRefused) {
        {Stack({dram + "group: g, weight: 1000001"}), "from 1 to 1000000"},
        {Stack({dram + "group: g", dram, dram + "group: g"}), "\"b\" is between"},
        {Stack({dram + "group: b", dram}), "a tier that is not in it"},
-       {Stack({"type: hbm, capacity_gb: 1, group: g"}), "cannot be in a group"},
        {Stack({"type: s3, bucket: b, promote_mode: move"}), "the other hosts"},
        {Stack({dram, moves}), "\"a\" writes through to \"b\""},
        {Stack({"type: nvme, path: /a, offload_trigger: write_through", moves}), "writes through"},

@@ -11,6 +11,8 @@ from support import config, disk_tier, hbm_tier, memory_tier
 
 import kvtier
 
+pytest.register_assert_rewrite("gpu_tier_scenarios")
+
 
 def pytest_sessionstart():
     if not torch.cuda.is_available():

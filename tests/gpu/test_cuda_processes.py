@@ -23,7 +23,11 @@ def test_torchs_other_allocators_work(allocator):
     run_python(source, config(memory_tier(256)), PYTORCH_CUDA_ALLOC_CONF=allocator)
 
 
-@pytest.mark.parametrize("first", [memory_tier(), hbm_tier()], ids=["dram", "hbm"])
+@pytest.mark.parametrize(
+    "first",
+    [[memory_tier()], [hbm_tier()], [hbm_tier() | {"group": "g"}, memory_tier() | {"group": "g"}]],
+    ids=["dram", "hbm", "group"],
+)
 def test_a_second_process_reads_and_writes_the_same_blocks(first, tmp_path):
     source = """
         import torch
@@ -33,7 +37,7 @@ def test_a_second_process_reads_and_writes_the_same_blocks(first, tmp_path):
             assert all(store.get(["a", "b"], data))
             assert all(store.put(["c", "d"], ~data))
     """
-    shared = config(first, disk_tier(tmp_path))
+    shared = config(*first, disk_tier(tmp_path))
     data = noise(2, 3 * MIB)
     back = torch.zeros_like(data)
     with kvtier.open(shared) as store:

@@ -6,12 +6,18 @@ import weakref
 import numpy as np
 import pytest
 from gpu_support import CPU, CUDA_HOST, ROCM, Capsules, Exchanged, Interface, Memory, new_stream
+from gpu_tier_scenarios import *  # noqa: F403
 from support import MISS, OK, config, hbm_tier, payload, read
 
 import kvtier
 from kvtier import Addresses, LayerReader
 
 DATA = payload(0, 70_001)
+
+
+@pytest.fixture
+def on_gpu():
+    return Memory
 
 
 class HasProtocol:
