@@ -137,6 +137,7 @@ std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
     if (parallelism) keys.push_back(Word(kParallelism.key, *parallelism));
     if (max_age_s) keys.push_back(Word(kMaxAgeS.key, *max_age_s));
   }
+  if (IsPersistent(type) && type != TierType::kS3) AddPathIfSet("mount", mount, keys);
   if (IsDisk(type)) {
     Setting directories = Unshared(Group("paths", Kind::kList));
     for (const fs::path& path : paths) directories.children.push_back(Path("", path));
@@ -148,7 +149,6 @@ std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
     AddS3Keys(s3, keys);
   } else if (IsShared(type)) {
     if (!paths.empty()) keys.push_back(Path("path", paths.front()));
-    AddPathIfSet("mount", mount, keys);
     keys.push_back(Size(kMinFreeGb.key, min_free_bytes));
     if (type == TierType::kOntap) AddOntapKeys(ontap, keys);
   } else if (type == TierType::kHbm) {

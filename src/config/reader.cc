@@ -219,20 +219,24 @@ class Reader {
     section.Read("io_engine", kIoEngines, tier.io_engine);
     section.Read(kQueueDepth, tier.queue_depth);
 
+    tier.mount = ReadMount(section, source_);
     const std::optional<Value> path = section.Find("path");
     const std::optional<Value> paths = section.Find("paths");
     if (path && paths) throw Problem(paths->place(), "both path and paths are given; keep one");
-    if (path || paths) tier.paths = ReadPaths(path ? *path : *paths, tier_key);
+    if (path || paths) tier.paths = ReadPaths(path ? *path : *paths, tier_key, tier.mount);
   }
 
-  std::vector<fs::path> ReadPaths(const Value& value, std::string_view tier_key) {
+  std::vector<fs::path> ReadPaths(const Value& value, std::string_view tier_key,
+                                  const fs::path& mount) {
     const std::vector<Value> items = value.OneOrMore();
     if (items.empty()) throw Problem(value.place(), "{} lists no directory", value.name());
     source_.Remember(fmt::format("{}.path", tier_key), value);
     std::vector<fs::path> paths;
     for (const Value& item : items) {
       source_.Remember(fmt::format("{}.path[{}]", tier_key, paths.size()), item);
-      paths.push_back(source_.ReadPath(item, "a directory, such as /mnt/kv or ~/kv"));
+      constexpr std::string_view kExpected = "a directory, such as /mnt/kv or ~/kv";
+      paths.push_back(mount.empty() ? source_.ReadPath(item, kExpected)
+                                    : source_.ReadPath(item, kExpected, mount));
     }
     return paths;
   }

@@ -74,6 +74,7 @@ void CheckPersistentTier(const TierConfig& tier, std::string_view section) {
   if (tier.parallelism) Check(section, kParallelism, *tier.parallelism);
   if (tier.max_age_s) Check(section, kMaxAgeS, *tier.max_age_s);
   if (IsDisk(tier.type)) Check(section, kQueueDepth, tier.queue_depth);
+  if (IsDisk(tier.type)) CheckMount(tier, section);
   if (IsShared(tier.type)) CheckSharedTier(tier, section);
   if (tier.type == TierType::kS3) return;
   Check(section, kMinFreeGb, InGibibytes(tier.min_free_bytes));

@@ -87,6 +87,7 @@ void CheckName(const std::string& name, std::string_view noun, const Place& plac
 
 // The Problems of these carry a key's path but no line. A tier's directories are always
 // called "path[0]", "path[1]" and so on.
+void CheckMount(const TierConfig& tier, std::string_view section);
 void CheckFallback(const TierConfig& fallback);
 /// The keys that only nfs, ontap or s3 tiers have.
 void CheckSharedTier(const TierConfig& tier, std::string_view section);

@@ -20,9 +20,7 @@ void ReadMountedKeys(const Section& section, const Source& source, TierConfig& t
   section.ReadBytes(kMinFreeGb, tier.min_free_bytes);
   if (const auto direct_io = section.Find("direct_io")) std::ignore = direct_io->Bool();
 
-  if (const auto mount = section.Find("mount")) {
-    tier.mount = source.ReadPath(*mount, "a mount point, such as /mnt/kvcache");
-  }
+  tier.mount = ReadMount(section, source);
   if (const auto path = section.Find("path")) {
     constexpr std::string_view kExpected = "one directory, such as /mnt/kvcache/kv";
     tier.paths = {tier.mount.empty() ? source.ReadPath(*path, kExpected)
@@ -78,6 +76,11 @@ void ReadS3Keys(const Section& section, const Source& source, S3Config& s3) {
 }
 
 }  // namespace
+
+std::filesystem::path ReadMount(const Section& section, const Source& source) {
+  const std::optional<Value> mount = section.Find("mount");
+  return mount ? source.ReadPath(*mount, "a mount point, such as /mnt/kvcache") : "";
+}
 
 void ReadSharedKeys(const Section& section, Source& source, TierConfig& tier) {
   if (tier.type == TierType::kS3) {

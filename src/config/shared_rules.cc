@@ -58,21 +58,6 @@ void CheckNoControls(std::string_view section, std::string_view key, std::string
   }
 }
 
-void CheckMount(const TierConfig& tier, std::string_view section) {
-  if (tier.mount.empty()) {
-    if (tier.type == TierType::kOntap && !tier.paths.empty()) return;
-    throw Problem(At(section, "mount"), "tier {} needs a mount{}: where the export is mounted",
-                  Quote(tier.name), tier.type == TierType::kOntap ? " or a path" : "");
-  }
-  CheckPath(tier.mount.native(), At(section, "mount"));
-  for (const fs::path& path : tier.paths) {
-    const fs::path within = Spelling(path).lexically_relative(Spelling(tier.mount));
-    if (!within.empty() && *within.begin() != "..") continue;
-    throw Problem(At(section, "path"), "path {} is outside mount {}; give a directory inside it",
-                  Quote(path.native()), Quote(tier.mount.native()));
-  }
-}
-
 void CheckRest(const OntapRestConfig& rest, std::string_view section) {
   if (!IsHostAndPort(rest.host)) {
     throw Problem(At(section, "host"),
@@ -160,6 +145,21 @@ std::string_view WithoutOuterSlashes(std::string_view text) {
 }
 
 }  // namespace
+
+void CheckMount(const TierConfig& tier, std::string_view section) {
+  if (tier.mount.empty()) {
+    if (IsDisk(tier.type) || (tier.type == TierType::kOntap && !tier.paths.empty())) return;
+    throw Problem(At(section, "mount"), "tier {} needs a mount{}: where the export is mounted",
+                  Quote(tier.name), tier.type == TierType::kOntap ? " or a path" : "");
+  }
+  CheckPath(tier.mount.native(), At(section, "mount"));
+  for (const fs::path& path : tier.paths) {
+    const fs::path within = Spelling(path).lexically_relative(Spelling(tier.mount));
+    if (!within.empty() && *within.begin() != "..") continue;
+    throw Problem(At(section, "path"), "path {} is outside mount {}; give a directory inside it",
+                  Quote(path.native()), Quote(tier.mount.native()));
+  }
+}
 
 void CheckSharedTier(const TierConfig& tier, std::string_view section) {
   if (tier.type == TierType::kS3) {

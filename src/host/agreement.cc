@@ -1,11 +1,10 @@
 #include "host/agreement.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <map>
 
 #include "base/error.h"
+#include "host/drive.h"
 #include "host/open_shared.h"
 
 namespace kvtier {
@@ -18,10 +17,11 @@ std::vector<Folder> FoldersOf(const Config& config) {
   const auto add = [&](const TierConfig& tier) {
     if (!tier.enabled) return;
     const bool may_hang = KeepsObjects(tier);
-    for (const std::filesystem::path& path : tier.paths) {
-      struct stat info{};
-      if (may_hang || stat(path.c_str(), &info) != 0) info = {};
-      folders.push_back({path.native(), info.st_dev, info.st_ino});
+    for (const Drive& drive : DrivesOf(tier)) {
+      const auto identify = [](const Drive& its) { return IdOf(its.path); };
+      FileId id;
+      if (!may_hang) id = AskDrive(drive, Now() + kGlancePatience, identify).value_or(id);
+      folders.push_back({drive.path.native(), id.first, id.second});
     }
   };
   std::ranges::for_each(config.tiers, add);

@@ -8,14 +8,126 @@
 
 #include "base/error.h"
 #include "base/filesystem.h"
-#include "host/missed_removals.h"
 
 namespace kvtier {
 namespace {
 
 constexpr size_t kMaxWaiting = 256;
 
+/// Notes are synced, which takes a busy drive longer than a glance.
+constexpr auto kNotePatience = std::chrono::seconds(3);
+
+/// Whether the folder took them. It fails with kUnavailable if another store has the folder.
+Result<bool> NoteInPlace(const Drive& drive, const std::string& notes) {
+  const std::filesystem::path folder = drive.folder();
+  // What lies under a missing mount is not the drive.
+  if (!Directory::HoldsStore(folder) || !CheckMounted(drive)) return false;
+  return Directory::Lock(folder).map(
+      [&](const Directory&) { return AppendNotes(folder, folder, notes).has_value(); });
+}
+
+/// A drive that is out cannot be expected to answer.
+void ReadNotesIfAble(const Drive& keeper, const std::filesystem::path& folder,
+                     MissedRemovals& missed) {
+  auto more = AskDrive(keeper, Now() + kGlancePatience, [folder](const Drive& drive) {
+    MissedRemovals found;
+    return ReadNotes(drive.folder(), folder, found).map([&] { return std::move(found); });
+  });
+  if (!more) return;
+  Merge(missed.cleared, more->cleared);
+  std::ranges::move(more->removed, std::back_inserter(missed.removed));
+  std::ranges::move(more->files, std::back_inserter(missed.files));
+}
+
 }  // namespace
+
+std::string RecallFrom(const DirectorySet::Folders& folders, const std::string& name) {
+  std::set<std::string> texts;
+  for (const std::filesystem::path& folder : folders)
+    texts.insert(ReadFileIfAny(folder / name).value_or(""));
+  return texts.size() == 1 ? *texts.begin() : "";
+}
+
+void DirectorySet::AddOpen(Directory directory) {
+  names_.insert(directory.folder());
+  if (const Result<FileId> id = IdOf(directory.folder())) ids_.insert(*id);
+  open_.push_back(std::move(directory));
+  any_open_ = true;
+}
+
+bool DirectorySet::IsNew(const Drive& drive) {
+  if (!names_.insert(drive.folder()).second) return false;
+  const Result<FileId> id =
+      AskDrive(drive, Now() + kGlancePatience, [](const Drive& its) { return IdOf(its.folder()); });
+  return !id || ids_.insert(*id).second;
+}
+
+bool DirectorySet::AddAbsent(const Drive& drive) {
+  if (!IsNew(drive)) return false;
+  absent_.push_back({drive});
+  return takes_notes_ = true;
+}
+
+void DirectorySet::AddIdle(const Drive& drive) {
+  if (!IsNew(drive)) return;
+  idle_.push_back(drive);
+  takes_notes_ = true;
+}
+
+Result<> DirectorySet::ReadMissed(const Folders& folders, MissedRemovals& missed) const {
+  for (const std::filesystem::path& folder : folders) {
+    for (const Directory& keeper : open_) KVTIER_TRY(ReadNotes(keeper.folder(), folder, missed));
+    for (const Absent& keeper : absent_) ReadNotesIfAble(keeper.drive, folder, missed);
+    for (const Drive& keeper : idle_) ReadNotesIfAble(keeper, folder, missed);
+  }
+  return {};
+}
+
+void DirectorySet::Claim(const std::function<std::vector<Directory>()>& lock) {
+  const std::scoped_lock no_notes(absent_mutex_);
+  for (Directory& directory : lock()) {
+    const auto folder_of = [](const Absent& absent) { return absent.drive.folder(); };
+    const auto absent = std::ranges::find(absent_, directory.folder(), folder_of);
+    absent->claimed.emplace(std::move(directory));
+  }
+}
+
+Result<MissedRemovals> DirectorySet::NewsFrom(const Folders& folders, Deadline deadline) {
+  const auto news = std::make_shared<MissedRemovals>();
+  const auto read = [this, folders, news]() -> Result<> {
+    const std::scoped_lock lock(absent_mutex_);
+    for (const auto& [drive, claimed] : absent_) {
+      if (!claimed || std::ranges::count(folders, claimed->folder()) == 0) continue;
+      Merge(news->cleared, claimed->generations());
+      for (const Directory& open : open_)
+        KVTIER_TRY(ReadNotes(claimed->folder(), open.folder(), *news));
+    }
+    return {};
+  };
+  KVTIER_TRY(RunUntil(deadline, read));
+  return std::move(*news);
+}
+
+Result<> DirectorySet::Adopt(const Folders& folders, Deadline deadline) {
+  return RunUntil(deadline, [this, folders] {
+    const std::scoped_lock lock(absent_mutex_);
+    absent_.remove_if([&](Absent& absent) {
+      if (!absent.claimed || std::ranges::count(folders, absent.drive.folder()) == 0) return false;
+      AddOpen(*std::move(absent.claimed));
+      return true;
+    });
+    return SaveEverywhere();
+  });
+}
+
+Result<MissedRemovals> DirectorySet::MissedBy(const Folders& folders, Deadline deadline) {
+  const auto missed = std::make_shared<MissedRemovals>();
+  KVTIER_TRY(RunUntil(deadline, [this, folders, missed] {
+    const std::scoped_lock lock(absent_mutex_);
+    return ReadMissed(folders, *missed);
+  }));
+  return std::move(*missed);
+}
 
 Result<> DirectorySet::Reconcile(const Generations& missed) {
   generations_ = missed;
@@ -50,7 +162,7 @@ Generations DirectorySet::AllGenerations() {
 }
 
 Result<> DirectorySet::Save(uint64_t scope_id, Deadline deadline) {
-  if (open_.empty() && absent_.empty() && idle_.empty()) return {};
+  if (!any_open_ && !takes_notes_) return {};
   return RunUntil(deadline, [this, scope_id] {
     const Result<> saved = SaveEverywhere();
     const Result<> noted = NoteForAbsent(ClearNote({scope_id, Generation(scope_id)}));
@@ -59,13 +171,13 @@ Result<> DirectorySet::Save(uint64_t scope_id, Deadline deadline) {
 }
 
 Result<> DirectorySet::CatchUp(Deadline deadline) {
-  if (open_.empty() || raises_saved_ == raises_) return {};
+  if (!any_open_ || raises_saved_ == raises_) return {};
   return RunUntil(deadline, [this] { return SaveEverywhere(); });
 }
 
 Result<> DirectorySet::NoteRemoved(ScopeStamp stamp, std::span<const Digest> digests,
                                    Deadline deadline) {
-  if ((absent_.empty() && idle_.empty()) || digests.empty()) return {};
+  if (!takes_notes_ || digests.empty()) return {};
   return RunUntil(deadline,
                   [this, notes = RemoveNotes(stamp, digests)] { return NoteForAbsent(notes); });
 }
@@ -79,13 +191,14 @@ Result<> DirectorySet::Remember(const std::string& name, std::string text, Deadl
 }
 
 Result<std::string> DirectorySet::Recall(const std::string& name, Deadline deadline) {
-  const auto texts = std::make_shared<std::set<std::string>>();
-  KVTIER_TRY(RunUntil(deadline, [this, name, texts] {
-    for (const Directory& directory : open_)
-      texts->insert(ReadFileIfAny(directory.folder() / name).value_or(""));
+  const auto text = std::make_shared<std::string>();
+  KVTIER_TRY(RunUntil(deadline, [this, name, text] {
+    Folders folders;
+    std::ranges::transform(open_, std::back_inserter(folders), &Directory::folder);
+    *text = RecallFrom(folders, name);
     return Result<>();
   }));
-  return texts->size() == 1 ? *texts->begin() : "";
+  return *text;
 }
 
 Result<> DirectorySet::RunUntil(Deadline deadline, std::function<Result<>()> step) {
@@ -119,34 +232,41 @@ Result<> DirectorySet::SaveEverywhere() {
 
 Result<> DirectorySet::NoteForAbsent(const std::string& notes) {
   Result<> outcome;
-  for (const std::filesystem::path& idle : idle_) {
-    if (!Directory::HoldsStore(idle)) continue;
-    if (auto noted = AppendNotes(idle, idle, notes); !noted) outcome = noted;
+  for (const Drive& idle : idle_) {
+    const Result<> noted = AskDrive(idle, Now() + kNotePatience, [](const Drive& drive) {
+                             return Result<bool>(Directory::HoldsStore(drive.folder()));
+                           }).and_then([&](bool holds) {
+      return holds ? AppendNotes(idle.folder(), idle.folder(), notes) : Result<>();
+    });
+    if (!noted) outcome = noted;
   }
-  for (const std::filesystem::path& absent : absent_) {
+  const std::scoped_lock lock(absent_mutex_);
+  for (const Absent& absent : absent_) {
     if (auto noted = NoteFor(absent, notes); !noted) outcome = noted;
   }
   return outcome;
 }
 
-Result<> DirectorySet::NoteFor(const std::filesystem::path& absent, const std::string& notes) {
+Result<> DirectorySet::NoteFor(const Absent& absent, const std::string& notes) {
   // In the folder itself if it can be reached, since it may be opened without the others.
-  if (Directory::HoldsStore(absent)) {
-    const auto locked = Directory::Lock(absent);
-    if (locked && AppendNotes(absent, absent, notes)) return {};
-    // Its holder goes on serving the blocks, and a note would later take what it stores meanwhile.
-    if (!locked && locked.error().code == ErrorCode::kUnavailable) {
-      return Fail(ErrorCode::kIo, "{}, so its blocks cannot be removed from here",
-                  locked.error().message);
-    }
+  const std::filesystem::path folder = absent.drive.folder();
+  const Result<bool> in_place =
+      absent.claimed ? AppendNotes(folder, folder, notes).has_value()
+                     : AskDrive(absent.drive, Now() + kNotePatience,
+                                [notes](const Drive& drive) { return NoteInPlace(drive, notes); });
+  if (in_place.value_or(false)) return {};
+  // Its holder goes on serving the blocks, and a note would later take what it stores meanwhile.
+  if (!in_place && in_place.error().code == ErrorCode::kUnavailable) {
+    return Fail(ErrorCode::kIo, "{}, so its blocks cannot be removed from here",
+                in_place.error().message);
   }
   bool noted = false;
   for (const Directory& keeper : open_) {
-    noted |= AppendNotes(keeper.folder(), absent, notes).has_value();
+    noted |= AppendNotes(keeper.folder(), folder, notes).has_value();
   }
   if (noted) return {};
   return Fail(ErrorCode::kIo, "{} cannot be reached, and no other drive can keep a note for it",
-              absent.parent_path().native());
+              absent.drive.path.native());
 }
 
 }  // namespace kvtier

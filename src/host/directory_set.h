@@ -4,12 +4,17 @@
 #include <deque>
 #include <filesystem>
 #include <functional>
+#include <list>
 #include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "base/task_queue.h"
 #include "host/directory.h"
+#include "host/drive.h"
+#include "host/missed_removals.h"
 #include "pool/removal_log.h"
 
 namespace kvtier {
@@ -17,14 +22,29 @@ namespace kvtier {
 /// The directories of one pool, open and absent, as the keeper of its generations.
 class DirectorySet final : public RemovalLog {
  public:
-  // These four are for opening the pool, and are not thread-safe.
-  void AddOpen(Directory directory) { open_.push_back(std::move(directory)); }
-  /// A folder that could not be opened, and may hold blocks.
-  void AddAbsent(std::filesystem::path folder) { absent_.push_back(std::move(folder)); }
-  /// A folder that the config names and does not use now.
-  void AddIdle(std::filesystem::path folder) { idle_.push_back(std::move(folder)); }
+  using Folders = std::vector<std::filesystem::path>;
+
+  // These five are for opening the pool, in this order, and are not thread-safe.
+  void AddOpen(Directory directory);
+  /// A drive that could not be opened, and may hold blocks. False if its folder is known already.
+  bool AddAbsent(const Drive& drive);
+  /// A drive that the config names and does not use now.
+  void AddIdle(const Drive& drive);
+  /// Adds the notes for some open folders, from every drive that answers.
+  Result<> ReadMissed(const Folders& folders, MissedRemovals& missed) const;
   /// Brings every open directory up to the highest generations that any has, or that it missed.
   Result<> Reconcile(const Generations& missed);
+
+  // These four bring absent drives in, in this order.
+  /// Keeps the directories that `lock` gives. They take notes until they are adopted. No note is
+  /// written during the call, since it would take them for another store's.
+  void Claim(const std::function<std::vector<Directory>()>& lock);
+  /// The generations of claimed folders, and the notes that they keep for the open ones.
+  Result<MissedRemovals> NewsFrom(const Folders& folders, Deadline deadline);
+  /// Makes claimed folders open ones, once the notes that are on their way have been written.
+  Result<> Adopt(const Folders& folders, Deadline deadline);
+  /// ReadMissed(), for a pool that is running.
+  Result<MissedRemovals> MissedBy(const Folders& folders, Deadline deadline);
 
   uint64_t Generation(uint64_t scope_id) override;
   uint64_t Raise(uint64_t scope_id) override;
@@ -38,15 +58,27 @@ class DirectorySet final : public RemovalLog {
   Result<std::string> Recall(const std::string& name, Deadline deadline) override;
 
  private:
+  struct Absent {
+    Drive drive;
+    std::optional<Directory> claimed{};
+  };
+
+  bool IsNew(const Drive& drive);
   /// Runs file I/O on a thread, so that a stalled drive cannot hold the caller past the deadline.
   Result<> RunUntil(Deadline deadline, std::function<Result<>()> step);
   Result<> SaveEverywhere();
   Result<> NoteForAbsent(const std::string& notes);
-  Result<> NoteFor(const std::filesystem::path& absent, const std::string& notes);
+  Result<> NoteFor(const Absent& absent, const std::string& notes);
 
+  // Once the pool runs, only the writer's thread uses `open_`.
   std::deque<Directory> open_;
-  std::vector<std::filesystem::path> absent_;
-  std::vector<std::filesystem::path> idle_;
+  std::mutex absent_mutex_;
+  std::list<Absent> absent_;
+  std::vector<Drive> idle_;
+  std::set<std::filesystem::path> names_;
+  std::set<FileId> ids_;
+  std::atomic<bool> any_open_ = false;
+  bool takes_notes_ = false;
   std::mutex mutex_;
   Generations generations_;
   std::atomic<uint64_t> raises_ = 0;
@@ -54,5 +86,8 @@ class DirectorySet final : public RemovalLog {
   std::atomic<size_t> waiting_ = 0;
   TaskQueue writer_{"kvtier-log", 1};
 };
+
+/// The text that each of the folders keeps under `name`. Empty unless they all agree.
+std::string RecallFrom(const DirectorySet::Folders& folders, const std::string& name);
 
 }  // namespace kvtier

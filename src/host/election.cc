@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -16,27 +17,47 @@
 #include "base/unix_socket.h"
 #include "block/identity.h"
 #include "host/directory.h"
-#include "host/open_shared.h"
+#include "host/open_pool.h"
 
 namespace kvtier {
 namespace {
 
 constexpr auto kDeadOwnerPatience = std::chrono::seconds(10);
 
-/// The kernel frees a dead process's locks one by one, and its pool's memory in between. A
-/// directory that was still locked would be skipped for as long as the successor ran.
-void AwaitDirectories(const std::vector<std::filesystem::path>& places) {
-  const Deadline patience = Now() + kDeadOwnerPatience;
-  for (const std::filesystem::path& place : places) {
-    const std::filesystem::path folder = place.parent_path();
-    const auto busy = [&] {
-      const Result<Directory> locked = Directory::Lock(folder);
-      return !locked && locked.error().code == ErrorCode::kUnavailable;
-    };
-    if (folder != Directory::FolderFor(folder.parent_path())) continue;
-    for (Backoff backoff; busy() && backoff.Wait(patience);) {
+/// It leaves the rest of the probes' time to the tiers that do answer.
+constexpr auto kMeetingPatience = std::chrono::seconds(3);
+constexpr auto kSeatPatience = std::chrono::seconds(2);
+
+std::filesystem::path LockBeside(const std::filesystem::path& socket) {
+  return socket.native() + ".lock";
+}
+
+/// Whether an owner listens there, or did until it died.
+bool SocketExists(const std::filesystem::path& socket) {
+  const auto look = [socket] {
+    std::error_code error;
+    return Result<bool>(is_socket(socket, error));
+  };
+  return AskAt(socket, Now() + std::chrono::milliseconds(250), look).value_or(false);
+}
+
+/// The socket called `name` in each of the drives that can be used.
+std::vector<std::filesystem::path> PlacesOn(std::span<const Drive> drives, std::string_view name) {
+  const auto prepared = AskDrives(drives, Now() + kMeetingPatience, [](const Drive& drive) {
+    return Prepare(drive).and_then([&] { return IdOf(drive.folder()); });
+  });
+  std::vector<std::filesystem::path> places;
+  std::set<FileId> known;  // One directory can have two names.
+  for (size_t i = 0; i < drives.size(); ++i) {
+    std::error_code error;
+    std::filesystem::path place = absolute(drives[i].folder() / name, error);
+    // A drive that is slow for this process may have an owner all the same.
+    if (prepared[i] ? known.insert(*prepared[i]).second
+                    : prepared[i].error().code == ErrorCode::kTimeout && SocketExists(place)) {
+      places.push_back(std::move(place));
     }
   }
+  return places;
 }
 
 /// Configs that name different drives may fall back to one directory, and cannot share a pool
@@ -49,7 +70,27 @@ std::string FallbackSocketName(const Config& config) {
     if (const S3Config& s3 = tier.s3; tier.type == TierType::kS3)
       drives += Hash64(s3.prefix, Hash64(s3.bucket, Hash64(s3.endpoint_url)));
   }
-  return drives == 0 ? "socket" : fmt::format("socket-{:016x}", drives);
+  return drives == 0 ? std::string(kSocketName) : fmt::format("{}-{:016x}", kSocketName, drives);
+}
+
+std::vector<std::filesystem::path> PlacesInFolders(const Config& config) {
+  std::vector<Drive> drives;
+  for (const TierConfig& tier : config.tiers) {
+    if (tier.enabled && IsDisk(tier.type))
+      std::ranges::move(DrivesOf(tier), std::back_inserter(drives));
+  }
+  std::vector<std::filesystem::path> places = PlacesOn(drives, kSocketName);
+  const auto& fallback = config.fallback_local;
+  if (!fallback || !fallback->enabled || IsMemoryOnly(config)) return places;
+  const std::string name = FallbackSocketName(config);
+  if (places.empty()) return PlacesOn(DrivesOf(*fallback), name);
+  // An owner that fell back may not have noticed yet that a drive has come.
+  for (const Drive& drive : DrivesOf(*fallback)) {
+    std::error_code error;
+    std::filesystem::path place = absolute(drive.folder() / name, error);
+    if (SocketExists(place)) places.push_back(std::move(place));
+  }
+  return places;
 }
 
 }  // namespace
@@ -57,26 +98,7 @@ std::string FallbackSocketName(const Config& config) {
 std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
   std::vector<std::filesystem::path> places;
   std::error_code error;
-  const auto add = [&](const TierConfig& tier) {
-    for (const std::filesystem::path& path : tier.paths) {
-      if (!tier.enabled || KeepsObjects(tier) || !Directory::Prepare(path)) continue;
-      const std::filesystem::path folder = absolute(Directory::FolderFor(path), error);
-      // One directory can have two names.
-      if (std::ranges::none_of(places, [&](const auto& other) {
-            return equivalent(other.parent_path(), folder, error);
-          })) {
-        places.push_back(folder / "socket");
-      }
-    }
-  };
-  if (!config.host.IsPureClient()) {
-    std::ranges::for_each(config.tiers, add);
-    if (places.empty() && config.fallback_local && !IsMemoryOnly(config)) {
-      add(*config.fallback_local);
-      for (std::filesystem::path& place : places)
-        place.replace_filename(FallbackSocketName(config));
-    }
-  }
+  if (!config.host.IsPureClient()) places = PlacesInFolders(config);
   if (config.host.socket.empty()) return places;
   const std::filesystem::path socket = absolute(config.host.socket, error);
   if (!config.host.IsPureClient() && !exists(socket.parent_path(), error))
@@ -90,7 +112,7 @@ std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
 }
 
 Result<Seat> Seat::Take(const std::filesystem::path& socket, mode_t mode) {
-  const std::filesystem::path file = socket.native() + ".lock";
+  const std::filesystem::path file = LockBeside(socket);
   auto lock = Descriptor::Open(file, O_RDWR | O_CREAT | O_NOFOLLOW);
   KVTIER_TRY(lock);
   if (flock(lock->get(), LOCK_EX | LOCK_NB) != 0) {
@@ -98,6 +120,7 @@ Result<Seat> Seat::Take(const std::filesystem::path& socket, mode_t mode) {
     return Fail(ErrorCode::kUnavailable, "another process listens at {}", socket.native());
   }
   Seat seat(socket, *std::move(lock));
+  seat.id_ = IdOf(file).value_or(FileId());
   std::error_code absent;
   seat.abandoned_ = is_socket(socket, absent);
   auto listener = Listen(socket, mode);
@@ -106,22 +129,50 @@ Result<Seat> Seat::Take(const std::filesystem::path& socket, mode_t mode) {
   return seat;
 }
 
+bool Seat::IsAmong(const std::filesystem::path& socket, std::span<const FileId> ids) {
+  const Result<FileId> id = IdOf(LockBeside(socket));
+  return id && std::ranges::count(ids, *id) > 0;
+}
+
 Seat::~Seat() {
   if (!lock_) return;
   // If the folder was deleted and made again, the socket there is another owner's.
   std::error_code error;
-  if (is_socket(socket_, error) && equivalent(lock_.path(), socket_.native() + ".lock", error))
+  if (is_socket(socket_, error) && equivalent(lock_.path(), LockBeside(socket_), error))
     unlink(socket_.c_str());
   // A child that was forked a moment ago may not have closed its copy of the descriptor yet.
   flock(lock_.get(), LOCK_UN);
 }
 
+void Seats::Add(Seat seat) {
+  const std::scoped_lock lock(mutex_);
+  seats_.push_back(std::move(seat));
+  HandOver();
+}
+
+std::vector<FileId> Seats::Held() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<FileId> ids;
+  std::ranges::transform(seats_, std::back_inserter(ids), &Seat::id);
+  return ids;
+}
+
+void Seats::HandListenersTo(std::function<void(Descriptor)> listen) {
+  const std::scoped_lock lock(mutex_);
+  listen_ = std::move(listen);
+  HandOver();
+}
+
+void Seats::HandOver() {
+  while (listen_ && handed_ < seats_.size()) listen_(seats_[handed_++].TakeListener());
+}
+
 Result<std::optional<std::vector<Seat>>> Elect(const Config& config) {
   std::vector<Seat> seats;
   bool named = !config.host.socket.empty();
-  const std::vector<std::filesystem::path> places = MeetingPlaces(config);
-  for (const std::filesystem::path& place : places) {
-    auto seat = Seat::Take(place, S_IRUSR | S_IWUSR);
+  for (const std::filesystem::path& place : MeetingPlaces(config)) {
+    const auto take = [place] { return Seat::Take(place, S_IRUSR | S_IWUSR); };
+    auto seat = named ? take() : AskAt(LockBeside(place), Now() + kSeatPatience, take);
     if (seat) {
       seats.push_back(*std::move(seat));
     } else if (seat.error().code == ErrorCode::kUnavailable) {
@@ -133,8 +184,26 @@ Result<std::optional<std::vector<Seat>>> Elect(const Config& config) {
     }
     named = false;
   }
-  if (std::ranges::any_of(seats, &Seat::abandoned)) AwaitDirectories(places);
   return seats;
+}
+
+// The kernel frees a dead process's locks one by one, and its pool's memory in between. A
+// directory that was still locked would be skipped, and its blocks missed for a while.
+void AwaitDeadOwner(std::span<const Seat> seats) {
+  if (std::ranges::none_of(seats, &Seat::abandoned)) return;
+  const Deadline patience = Now() + kDeadOwnerPatience;
+  for (const Seat& seat : seats) {
+    const std::filesystem::path folder = seat.socket().parent_path();
+    const auto busy = [&] {
+      const Result<> free = AskAt(folder, Now() + kSeatPatience, [folder] {
+        return Directory::Lock(folder).map([](const Directory&) {});
+      });
+      return !free && free.error().code == ErrorCode::kUnavailable;
+    };
+    if (folder != Directory::FolderFor(folder.parent_path())) continue;
+    for (Backoff backoff; busy() && backoff.Wait(patience);) {
+    }
+  }
 }
 
 }  // namespace kvtier

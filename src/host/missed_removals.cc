@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/filesystem.h"
+#include "pool/pool.h"
 
 namespace kvtier {
 namespace {
@@ -89,6 +90,28 @@ void DiscardNotes(const MissedRemovals& missed) {
     if (file_size(file, error) == size && remove(file, error))
       (void)SyncDirectory(file.parent_path());
   }
+}
+
+Result<> ApplyMissed(const MissedRemovals& missed, std::span<const std::shared_ptr<Tier>> tiers,
+                     Pool& pool) {
+  if (!missed.removed.empty()) {
+    const Deadline deadline = Now() + Seconds(pool.timeouts().flush_s);
+    for (const auto& tier : tiers) {
+      if (tier->AwaitRecovery(deadline)) continue;
+      return Fail(ErrorCode::kTimeout, "a manifest with removals to apply did not load in time");
+    }
+    std::vector<Digest> digests;
+    digests.reserve(missed.removed.size());
+    for (const auto& [id, plain] : missed.removed) {
+      digests.push_back(plain ^ ScopeStamp{id, pool.log().Generation(id)}.Salt());
+    }
+    std::vector<uint8_t> found(digests.size());
+    const Removals::Removal removal(pool.stack().removals(), digests);
+    KVTIER_TRY(pool.stack().Remove(tiers, digests, found, deadline));
+    for (const auto& tier : tiers) KVTIER_TRY(tier->Sync(SyncScope::kEverything, deadline));
+  }
+  DiscardNotes(missed);
+  return {};
 }
 
 }  // namespace kvtier

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string>
 #include <utility>
@@ -9,12 +10,15 @@
 
 #include "block/identity.h"
 #include "host/directory.h"
+#include "tier/tier.h"
 
 // Notes of the removals that a drive missed while it was not open: unplugged, disabled,
 // or an idle fallback. They are applied before it next serves. docs/format.md has their
 // layout.
 
 namespace kvtier {
+
+class Pool;
 
 struct MissedRemovals {
   Generations cleared;
@@ -37,5 +41,9 @@ Result<> ReadNotes(const std::filesystem::path& keeper, const std::filesystem::p
 
 /// Deletes notes that have been applied, unless they have grown since they were read.
 void DiscardNotes(const MissedRemovals& missed);
+
+/// Durably removes the missed blocks from some of a pool's tiers, and discards the notes.
+Result<> ApplyMissed(const MissedRemovals& missed, std::span<const std::shared_ptr<Tier>> tiers,
+                     Pool& pool);
 
 }  // namespace kvtier

@@ -1,10 +1,6 @@
 #include "host/open_pool.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,79 +8,76 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "device/gpu_device.h"
-#include "device/memory_device.h"
 #include "host/directory_set.h"
+#include "host/latecomer.h"
 #include "host/missed_removals.h"
+#include "host/open_local.h"
 #include "host/open_shared.h"
-#include "tier/extent_tier.h"
-#include "tier/inventory.h"
+#include "host/quotas.h"
 
 namespace kvtier {
 namespace {
 
 constexpr uint32_t kMaxDefaultThreads = 8;
-/// A drive with less than this above its floor has no room worth opening it for.
-constexpr uint64_t kMinRoomBytes = 5 * kMiB;
 
 /// A tier of the config on its way to being opened.
 struct Draft {
   TierConfig config;
-  Volumes volumes;
-  std::vector<std::filesystem::path> folders;
-  std::string problems;
+  TierParts parts;
   MissedRemovals missed;
   std::unique_ptr<SharedDraft> shared;
   bool is_fallback = false;
+  /// It is skipped for now, and will be tried again.
+  bool is_late = false;
 };
 
 bool Persists(const TierConfig& tier) { return IsPersistent(tier.type); }
 
-/// A tier that the tenants do not name is the fallback. It is divided like the first disk tier.
-std::vector<Quota> QuotasOn(const TierConfig& tier, const Config& config) {
-  const auto first_disk = std::ranges::find_if(
-      config.tiers, [](const TierConfig& each) { return each.enabled && Persists(each); });
-  std::vector<Quota> quotas;
-  uint64_t total = 0;
-  for (const TenantConfig& tenant : config.host.tenants) {
-    auto quota = tenant.quota_bytes.find(tier.name);
-    if (quota == tenant.quota_bytes.end() && first_disk != config.tiers.end()) {
-      quota = tenant.quota_bytes.find(first_disk->name);
-    }
-    quotas.push_back({TenantTag(tenant.name), quota == tenant.quota_bytes.end() ? 0 : quota->second,
-                      tenant.borrow});
-    total += quotas.back().bytes;
-  }
-  if (first_disk != config.tiers.end() && first_disk->capacity_bytes &&
-      config.fallback_local == tier) {
-    total = Limits::For(*first_disk).low_bytes;
-  }
-  if (const uint64_t room = Limits::For(tier).low_bytes; total > room) {
-    const double scale = static_cast<double>(room) / static_cast<double>(total);
-    for (Quota& quota : quotas)
-      quota.bytes = static_cast<uint64_t>(static_cast<double>(quota.bytes) * scale);
-  }
-  return quotas;
-}
-
-Result<> CheckTenantTags(const Config& config) {
-  std::map<uint32_t, std::string_view> names;
-  for (const TenantConfig& tenant : config.host.tenants) {
-    if (const auto [other, added] = names.emplace(TenantTag(tenant.name), tenant.name); !added) {
-      return Fail(ErrorCode::kConfig, R"(tenants "{}" and "{}" hash alike; rename one)",
-                  other->second, tenant.name);
-    }
-  }
-  return {};
-}
-
 class Opener {
  public:
   Opener(const Config& config, const Environment& environment)
-      : config_(config), environment_(environment) {}
+      : config_(config),
+        environment_(environment),
+        local_(std::make_shared<LocalOpener>(config, environment)) {}
 
   Result<std::unique_ptr<Pool>> Open() {
     KVTIER_TRY(CheckTenantTags(config_));
+    KVTIER_TRY(OpenListedTiers());
+    ConsiderFallback();
+    KVTIER_TRY(CheckEnoughOpened());
+    KVTIER_TRY(CatchUpOnRemovals());
+
+    std::vector<TierSlot> slots;
+    slots.reserve(drafts_.size());
+    for (Draft& draft : drafts_) slots.push_back(MakeSlot(draft));
+    DirectorySet& directories = *directories_;
+    auto pool = std::make_unique<Pool>(config_, slots, std::move(directories_));
+
+    const Deadline patience = Now() + Seconds(config_.recovery_wait_s);
+    for (size_t i = 0; i < slots.size(); ++i) {
+      if (!slots[i].tier) continue;
+      slots[i].tier->AwaitRecovery(patience);
+      if (auto applied = ApplyMissed(drafts_[i].missed, {&slots[i].tier, 1}, *pool); !applied) {
+        slots.clear();  // The pool must be the last to hold its tiers.
+        return tl::unexpected(applied.error());
+      }
+    }
+    for (Liaison& liaison : pool->liaisons()) liaison.AwaitStart(Now() + kProbePatience);
+    for (ObjectTier* tier : pool->stack().shared()) tier->janitor().AwaitScan(patience);
+    for (Latecomer::Place& place : std::exchange(late_, {}))
+      pool->Keep(std::make_shared<Latecomer>(std::move(place), local_, *pool, directories));
+    return pool;
+  }
+
+ private:
+  [[nodiscard]] bool Opened(bool (*is_kind)(const TierConfig&)) const {
+    return std::ranges::any_of(drafts_, [&](const Draft& draft) {
+      return (draft.shared ? draft.parts.problems.empty() : !draft.parts.volumes.empty()) &&
+             is_kind(draft.config);
+    });
+  }
+
+  Result<> OpenListedTiers() {
     // The probes of shared tiers run while the others open.
     for (const TierConfig& tier : config_.tiers) {
       Draft& draft = drafts_.emplace_back(Draft{tier});
@@ -92,131 +85,63 @@ class Opener {
         draft.shared =
             std::make_unique<SharedDraft>(tier, config_, QuotasOn(tier, config_), environment_);
     }
+    std::vector<Draft*> disks;
     for (Draft& draft : drafts_) {
-      if (!draft.shared) KVTIER_TRY(OpenVolumes(draft));
+      const TierConfig& tier = draft.config;
+      if (!tier.enabled) {
+        Warn("tier \"{}\" is listed but not enabled; add \"enabled: true\" to use it", tier.name);
+        NoteIdle(tier);
+      } else if (!Persists(tier)) {
+        KVTIER_TRY(local_->OpenMemory(tier, draft.parts));
+        WarnOfProblems(draft);
+      } else if (!draft.shared) {
+        disks.push_back(&draft);
+      }
     }
+    OpenDisks(disks);
     for (Draft& draft : drafts_) {
-      if (draft.shared) draft.problems = draft.shared->Problem();
-    }
-    KVTIER_TRY(ConsiderFallback());
-    KVTIER_TRY(CheckEnoughOpened());
-    KVTIER_TRY(CatchUpOnRemovals());
-
-    const auto workers = MakeCopyWorkers(config_);
-    std::vector<TierSlot> slots;
-    slots.reserve(drafts_.size());
-    for (Draft& draft : drafts_) slots.push_back(MakeSlot(draft, workers));
-    auto pool = std::make_unique<Pool>(config_, slots, std::move(directories_));
-
-    const Deadline patience = Now() + Seconds(config_.recovery_wait_s);
-    for (size_t i = 0; i < slots.size(); ++i) {
-      if (!slots[i].tier) continue;
-      slots[i].tier->AwaitRecovery(patience);
-      if (auto applied = Apply(drafts_[i].missed, slots[i].tier, *pool); !applied) {
-        slots.clear();  // The pool must be the last to hold its tiers.
-        return tl::unexpected(applied.error());
-      }
-    }
-    for (Liaison& liaison : pool->liaisons()) liaison.AwaitStart(Now() + kProbePatience);
-    for (ObjectTier* tier : pool->stack().shared()) tier->janitor().AwaitScan(patience);
-    return pool;
-  }
-
- private:
-  [[nodiscard]] bool Opened(bool (*is_kind)(const TierConfig&)) const {
-    return std::ranges::any_of(drafts_, [&](const Draft& draft) {
-      return (draft.shared ? draft.problems.empty() : !draft.volumes.empty()) &&
-             is_kind(draft.config);
-    });
-  }
-
-  Result<> OpenVolumes(Draft& draft) {
-    const TierConfig& tier = draft.config;
-    if (!tier.enabled) {
-      Warn("tier \"{}\" is listed but not enabled; add \"enabled: true\" to use it", tier.name);
-      NoteIdle(tier);
-      return {};
-    }
-    const auto note = [&](const Error& error) {
-      draft.problems += (draft.problems.empty() ? "" : "; ") + error.message;
-    };
-    if (!tier.stands_in_for.empty()) {
-      Warn("tier \"{}\" is kept in memory, since kvtier has no {} transport", tier.name,
-           tier.stands_in_for);
-    }
-    if (!Persists(tier)) {
-      if (const auto ram = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-          tier.type == TierType::kMemory && tier.capacity_bytes > ram) {
-        Warn("tier \"{}\" is larger than this host's {} GiB of memory; lower its capacity_gb",
-             tier.name, ram / kGiB);
-      }
-      const uint64_t size = Limits::For(tier).hard_bytes;
-      auto device = tier.type == TierType::kHbm ? OpenGpuDevice(size, tier)
-                                                : OpenMemoryDevice(size, tier, !IsPrivate(config_));
-      if (device) {
-        AddVolume(draft, "memory", *std::move(device), nullptr);
-      } else if (device.error().code == ErrorCode::kConfig) {
-        return Fail(ErrorCode::kConfig, "tier \"{}\": {}", tier.name, device.error().message);
-      } else {
-        note(device.error());
-      }
-    }
-    for (const std::filesystem::path& path : tier.paths) {
-      if (const auto opened = OpenDrive(draft, path); !opened) {
-        note(opened.error());
-        absent_.push_back(Directory::FolderFor(path));
-      }
-    }
-    if (!draft.problems.empty()) {
-      Warn("tier \"{}\" {}: {}", tier.name, draft.volumes.empty() ? "is skipped" : "lacks a drive",
-           draft.problems);
+      if (draft.shared) draft.parts.problems = draft.shared->Problem();
     }
     return {};
   }
 
-  Result<> OpenDrive(Draft& draft, const std::filesystem::path& path) {
-    auto directory = Directory::Open(path);
-    KVTIER_TRY(directory);
-    auto device = environment_.open_file(directory->blocks_file(), draft.config.direct_io);
-    KVTIER_TRY(device);
-    // A lone tier is kept in the hope of room, since the store could not open without it.
-    const bool alone = config_.tiers.size() == 1 && !config_.fallback_local;
-    struct stat file{};
-    if (const uint64_t free = (*device)->FreeBytes();
-        !alone && free < draft.config.min_free_bytes + kMinRoomBytes &&
-        stat(directory->blocks_file().c_str(), &file) == 0 && file.st_blocks == 0) {
-      return Fail(ErrorCode::kIo, "{} has {:.3g} GiB free, and min_free_gb keeps {:.3g} free",
-                  path.native(), static_cast<double>(free) / kGiB,
-                  static_cast<double>(draft.config.min_free_bytes) / kGiB);
+  void OpenDisks(const std::vector<Draft*>& disks) {
+    std::vector<Drive> drives;
+    for (const Draft* draft : disks)
+      std::ranges::move(DrivesOf(draft->config), std::back_inserter(drives));
+    // Whether the fallback has a seat, and under what name, is the election's business.
+    const bool seated = std::ranges::none_of(disks, &Draft::is_fallback);
+    auto opened = local_->OpenDrives(drives, seated, Now() + environment_.patience);
+    for (size_t i = 0; Draft* draft : disks) {
+      for (const size_t end = i + draft->config.paths.size(); i < end; ++i) {
+        if (opened[i]) {
+          directories_->AddOpen(local_->Keep(*std::move(opened[i]), draft->parts));
+        } else {
+          draft->parts.AddProblem(opened[i].error());
+          absent_.emplace_back(drives[i], draft->config.name);
+        }
+      }
+      draft->is_late = seated && draft->parts.volumes.empty();
+      WarnOfProblems(*draft);
     }
-    auto manifest = Manifest::Open(directory->manifest_file());
-    KVTIER_TRY(manifest);
-    AddVolume(draft, path.native(), *std::move(device), *std::move(manifest));
-    draft.folders.push_back(directory->folder());
-    directories_->AddOpen(*std::move(directory));
-    return {};
   }
 
-  void AddVolume(Draft& draft, const std::string& name, std::unique_ptr<Device> device,
-                 std::unique_ptr<Manifest> manifest) const {
-    draft.volumes.push_back(std::make_unique<Volume>(name, std::move(device), std::move(manifest),
-                                                     config_.circuit_breaker, environment_.clock));
+  static void WarnOfProblems(const Draft& draft) {
+    if (draft.parts.problems.empty()) return;
+    Warn("tier \"{}\" {}: {}", draft.config.name,
+         draft.parts.volumes.empty() ? "is skipped" : "lacks a drive", draft.parts.problems);
   }
 
   void NoteIdle(const TierConfig& tier) {
-    if (KeepsObjects(tier)) return;
-    std::ranges::transform(tier.paths, std::back_inserter(idle_), Directory::FolderFor);
+    if (!KeepsObjects(tier)) std::ranges::move(DrivesOf(tier), std::back_inserter(idle_));
   }
 
-  Result<> ConsiderFallback() {
+  void ConsiderFallback() {
     const auto& fallback = config_.fallback_local;
-    if (!fallback || !fallback->enabled || IsMemoryOnly(config_)) return {};
-    if (!Opened(Persists)) {
-      Warn("no persistent tier is usable; falling back to {}", fallback->paths.front().native());
-      return OpenVolumes(drafts_.emplace_back(Draft{.config = *fallback, .is_fallback = true}));
-    }
-    NoteIdle(*fallback);
-    return {};
+    if (!fallback || !fallback->enabled || IsMemoryOnly(config_)) return;
+    if (Opened(Persists)) return NoteIdle(*fallback);
+    Warn("no persistent tier is usable; falling back to {}", fallback->paths.front().native());
+    OpenDisks({&drafts_.emplace_back(Draft{.config = *fallback, .is_fallback = true})});
   }
 
   [[nodiscard]] Result<> CheckEnoughOpened() const {
@@ -224,8 +149,8 @@ class Opener {
     if (Opened(Persists) || (!strict && Opened([](const TierConfig&) { return true; }))) return {};
     std::string problems;
     for (const Draft& draft : drafts_) {
-      if (draft.problems.empty()) continue;
-      problems += fmt::format("; tier \"{}\": {}", draft.config.name, draft.problems);
+      if (draft.parts.problems.empty()) continue;
+      problems += fmt::format("; tier \"{}\": {}", draft.config.name, draft.parts.problems);
     }
     return Fail(ErrorCode::kUnavailable, "no {}tier can be used{}", strict ? "persistent " : "",
                 problems);
@@ -233,43 +158,25 @@ class Opener {
 
   /// Settles which folders removals cannot reach, and learns what the open ones have missed.
   Result<> CatchUpOnRemovals() {
-    std::vector<std::filesystem::path> keepers;
-    for (const Draft& draft : drafts_) {
-      std::ranges::copy(draft.folders, std::back_inserter(keepers));
+    for (const auto& [drive, tier] : absent_) {
+      if (directories_->AddAbsent(drive)) continue;
+      // The pool has that folder under another name, so it will never be this tier's.
+      for (Draft& draft : drafts_) draft.is_late &= draft.config.name != tier;
     }
-    const size_t open = keepers.size();
-    const auto add_if_new = [&](const std::filesystem::path& folder) {
-      const bool known = std::ranges::any_of(keepers, [&](const std::filesystem::path& other) {
-        std::error_code error;
-        return other == folder || equivalent(other, folder, error);
-      });
-      if (!known) keepers.push_back(folder);
-      return !known;
-    };
-    for (const std::filesystem::path& folder : absent_) {
-      if (add_if_new(folder)) directories_->AddAbsent(folder);
-    }
-    for (const std::filesystem::path& folder : idle_) {
-      if (add_if_new(folder)) directories_->AddIdle(folder);
-    }
+    for (const Drive& drive : idle_) directories_->AddIdle(drive);
     Generations cleared;
     for (Draft& draft : drafts_) {
-      for (const std::filesystem::path& folder : draft.folders) {
-        for (size_t i = 0; i < keepers.size(); ++i) {
-          const Result<> read = ReadNotes(keepers[i], folder, draft.missed);
-          if (i < open) KVTIER_TRY(read);  // A drive that is out cannot be expected to answer.
-        }
-      }
+      KVTIER_TRY(directories_->ReadMissed(draft.parts.folders, draft.missed));
       Merge(cleared, draft.missed.cleared);
     }
     return directories_->Reconcile(cleared);
   }
 
-  TierSlot MakeSlot(Draft& draft, const std::shared_ptr<WorkerPool>& workers) {
+  TierSlot MakeSlot(Draft& draft) {
     const TierConfig& tier = draft.config;
     TierSlot slot{.notice = {.name = tier.name,
                              .type = tier.type,
-                             .reason = draft.problems,
+                             .reason = draft.parts.problems,
                              .capacity_bytes = tier.capacity_bytes.value_or(0)},
                   .placement = tier.placement,
                   .is_fallback = draft.is_fallback};
@@ -277,54 +184,33 @@ class Opener {
       draft.shared->FillIn(slot);
       return slot;
     }
-    if (draft.volumes.empty()) {
+    if (draft.parts.volumes.empty()) {
       slot.notice.state = tier.enabled ? "skipped" : "disabled";
-      return slot;
+      if (!draft.is_late) return slot;
+    } else if (!draft.parts.problems.empty()) {
+      slot.notice.state = "degraded";
     }
-    if (!draft.problems.empty()) slot.notice.state = "degraded";
     if (!memory_in_front_ && tier.type != TierType::kHbm) memory_in_front_ = !Persists(tier);
-    slot.tier =
-        MakeExtentTier({.config = tier,
-                        .volumes = std::move(draft.volumes),
-                        .policy = MakePrefixAwareLru,
-                        .quotas = QuotasOn(tier, config_),
-                        .grace = {Seconds(config_.shared_evict_grace_s), environment_.clock},
-                        .workers = workers,
-                        .page_cache = tier.page_cache && !memory_in_front_.value_or(false),
-                        .stall = Seconds(config_.timeouts.call_s),
-                        .is_current = [log = directories_.get()](ScopeStamp stamp) {
-                          return log->Generation(stamp.id) == stamp.generation;
-                        }});
-    return slot;
-  }
-
-  /// Removes from a tier what it missed, before anyone can read it.
-  Result<> Apply(const MissedRemovals& missed, const std::shared_ptr<Tier>& tier,
-                 Pool& pool) const {
-    if (!missed.removed.empty()) {
-      const Deadline deadline = Now() + Seconds(config_.timeouts.flush_s);
-      if (!tier->AwaitRecovery(deadline)) {
-        return Fail(ErrorCode::kTimeout, "a manifest with removals to apply did not load in time");
-      }
-      std::vector<Digest> digests;
-      digests.reserve(missed.removed.size());
-      for (const auto& [id, plain] : missed.removed) {
-        digests.push_back(plain ^ ScopeStamp{id, pool.log().Generation(id)}.Salt());
-      }
-      std::vector<uint8_t> found(digests.size());
-      KVTIER_TRY(pool.stack().Remove({&tier, 1}, digests, found, deadline));
-      KVTIER_TRY(tier->Sync(SyncScope::kEverything, deadline));
+    const bool behind_memory = memory_in_front_.value_or(false);
+    if (draft.is_late) {
+      late_.push_back({tier, std::make_shared<LateTier>(slot.notice), behind_memory});
+      slot.tier = late_.back().tier;
+      slot.notice.state.clear();  // The tier speaks for itself.
+    } else {
+      slot.tier =
+          local_->MakeTier(tier, std::move(draft.parts.volumes), behind_memory, *directories_);
     }
-    DiscardNotes(missed);
-    return {};
+    return slot;
   }
 
   const Config& config_;
   const Environment& environment_;
+  const std::shared_ptr<const LocalOpener> local_;
   std::unique_ptr<DirectorySet> directories_ = std::make_unique<DirectorySet>();
   std::vector<Draft> drafts_;
-  std::vector<std::filesystem::path> absent_;
-  std::vector<std::filesystem::path> idle_;
+  std::vector<std::pair<Drive, std::string>> absent_;  // With the tier's name.
+  std::vector<Drive> idle_;
+  std::vector<Latecomer::Place> late_;
   std::optional<bool> memory_in_front_;
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/filesystem.h"
 #include "base/thread.h"
+#include "host/drive.h"
 #include "object/directory_store.h"
 #include "object/ontap/ontap_store.h"
 #include "object/s3/s3_store.h"
@@ -12,7 +13,12 @@
 namespace kvtier {
 
 bool KeepsObjects(const TierConfig& tier) {
-  return IsShared(tier.type) || (tier.paths.size() == 1 && IsOnNetworkFilesystem(tier.paths[0]));
+  if (IsShared(tier.type) || tier.paths.size() != 1) return IsShared(tier.type);
+  // A dead export is given up sooner than this, so what stays silent is a local drive.
+  return AskDrive(
+             DrivesOf(tier).front(), Now() + 3 * kGlancePatience,
+             [](const Drive& drive) { return Result<bool>(IsOnNetworkFilesystem(drive.path)); })
+      .value_or(false);
 }
 
 std::unique_ptr<ObjectStore> MakeObjectStore(const TierConfig& tier) {
@@ -34,8 +40,9 @@ SharedDraft::SharedDraft(const TierConfig& tier, const Config& config, std::vect
                             .asks = config.shared_lookup,
                             .poll = Seconds(config.shared_poll_s)})),
       problem_("it could not be probed"),
-      probe_(StartThread("kvtier-probe", [this] {
-        const Result<> probed = tier_->board().Probe(Now() + kProbePatience);
+      probe_(StartThread("kvtier-probe", [this, patience = environment.patience] {
+        const Result<> probed = tier_->board().Probe(
+            Now() + std::min<std::chrono::nanoseconds>(patience, kProbePatience));
         problem_ = probed ? "" : probed.error().message;
         if (!probed) tier_->gateway().Exclude(problem_);
       })) {}

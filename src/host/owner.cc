@@ -15,6 +15,8 @@
 namespace kvtier {
 namespace {
 
+constexpr auto kLeastPatience = std::chrono::milliseconds(1500);
+
 struct Registry {
   /// Its owner has expired while the directories are being locked or unlocked.
   struct Entry {
@@ -57,12 +59,18 @@ Result<Seat> TakeTenantSeat(const std::filesystem::path& socket) {
 
 /// Null if another process was elected.
 Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config) {
-  auto seats = Elect(config);
-  KVTIER_TRY(seats);
-  if (!seats->has_value()) return nullptr;
-  auto pool = OpenPool(config);
+  const TimePoint start = Now();
+  auto elected = Elect(config);
+  KVTIER_TRY(elected);
+  if (!elected->has_value()) return nullptr;
+  // A drive that hung the election has used up some of the time.
+  const auto patience =
+      std::max<std::chrono::nanoseconds>(start + kProbePatience - Now(), kLeastPatience);
+  AwaitDeadOwner(**elected);
+  const auto seats = std::make_shared<Seats>(**std::move(elected));
+  auto pool = OpenPool(config, {.patience = patience, .seats = seats});
   KVTIER_TRY(pool);
-  return Owner::Serve(config, *std::move(pool), **std::move(seats));
+  return Owner::Serve(config, *std::move(pool), seats);
 }
 
 }  // namespace
@@ -95,23 +103,25 @@ Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config) {
 }
 
 Result<std::unique_ptr<Owner>> Owner::Serve(const Config& config, std::shared_ptr<Pool> pool,
-                                            std::vector<Seat> seats) {
+                                            std::shared_ptr<Seats> seats) {
   std::unique_ptr<Owner> owner(new Owner(std::move(pool), std::move(seats)));
   auto reception = Reception::Open(config, owner->pool_);
   KVTIER_TRY(reception);
   owner->reception_ = *std::move(reception);
-  std::vector<Server::Door> doors;
-  for (Seat& seat : owner->seats_) doors.push_back({seat.TakeListener(), false});
+  owner->server_.emplace(*owner->reception_);
   if (!config.host.tenant_socket.empty()) {
     auto seat = TakeTenantSeat(config.host.tenant_socket);
     if (!seat) return Fail(ErrorCode::kConfig, "host.tenant_socket: {}", seat.error().message);
-    doors.push_back({owner->seats_.emplace_back(*std::move(seat)).TakeListener(), true});
+    owner->server_->Open({owner->tenant_seat_.emplace(*std::move(seat)).TakeListener(), true});
   }
-  if (!doors.empty()) owner->server_.emplace(*owner->reception_, std::move(doors));
+  owner->seats_->HandListenersTo([server = &*owner->server_](Descriptor listener) {
+    server->Open({std::move(listener), false});
+  });
   return owner;
 }
 
 Owner::~Owner() {
+  seats_->HandListenersTo(nullptr);
   // Most of the flushing is done while clients are still served, so that the gap is short.
   if (server_ && reception_->guests() > 0) Survive("flushing", [&] { (void)Flush(); });
 }

@@ -20,7 +20,7 @@ class Owner {
 
   /// Serves `pool` at `seats`, and at the config's tenant socket.
   static Result<std::unique_ptr<Owner>> Serve(const Config& config, std::shared_ptr<Pool> pool,
-                                              std::vector<Seat> seats);
+                                              std::shared_ptr<Seats> seats);
   Owner(const Owner&) = delete;
   Owner& operator=(const Owner&) = delete;
   /// Flushes what its clients have put, and leaves the pool to whoever comes next.
@@ -29,16 +29,17 @@ class Owner {
   [[nodiscard]] const std::shared_ptr<Pool>& pool() const { return pool_; }
   Reception& reception() { return *reception_; }
   /// Whether other processes can attach.
-  [[nodiscard]] bool shared() const { return server_.has_value(); }
+  [[nodiscard]] bool shared() const { return server_ && server_->listening(); }
   Stats GetStats();
   /// Makes durable what anyone has put so far.
   Result<> Flush();
 
  private:
-  Owner(std::shared_ptr<Pool> pool, std::vector<Seat> seats)
+  Owner(std::shared_ptr<Pool> pool, std::shared_ptr<Seats> seats)
       : seats_(std::move(seats)), pool_(std::move(pool)) {}
 
-  std::vector<Seat> seats_;  // Given up last, when the directories are free.
+  std::shared_ptr<Seats> seats_;  // Given up last, when the directories are free.
+  std::optional<Seat> tenant_seat_;
   std::shared_ptr<Pool> pool_;
   std::unique_ptr<Reception> reception_;
   std::optional<Server> server_;

@@ -36,6 +36,8 @@ void PlanOffload(Level& level, std::span<const Level> levels,
   const PlacementConfig& placement = slots[level.index]->placement;
   const auto below = [&](const Level& other) {
     const TierSlot& slot = *slots[other.index];
+    // A drive that joined late has no use for the one that stood in for it.
+    if (slot.is_fallback && level.persistent()) return false;
     return other.group > level.group &&
            (placement.offload_to.empty() || slot.is_fallback ||
             std::ranges::any_of(placement.offload_to,

@@ -13,7 +13,7 @@
 namespace kvtier {
 
 /// A tier of the config, as it turned out. It has a `tier`, or `shared`, or neither if it is
-/// disabled or was skipped.
+/// disabled or was skipped for good.
 struct TierSlot {
   std::shared_ptr<Tier> tier;
   std::shared_ptr<ObjectTier> shared;
@@ -35,6 +35,7 @@ struct Level {
   [[nodiscard]] bool usable() const {
     return shared != nullptr ? shared->usable() : local->usable();
   }
+  [[nodiscard]] bool skipped() const { return local != nullptr && local->skipped(); }
   /// As Tier::Find(), with no I/O.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const {
     shared != nullptr ? shared->Find(digests, found, probe) : local->Find(digests, found, probe);

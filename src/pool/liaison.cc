@@ -130,13 +130,7 @@ Result<> Liaison::ExchangeClears(std::vector<Notice>& notices, Deadline deadline
     if (notice.kind == Kind::kClear)
       posted[notice.scope_id] = std::max(posted[notice.scope_id], notice.number);
   }
-  for (const auto& [id, generation] : posted) {
-    const uint64_t before = pool_.log().RaiseTo(id, generation);
-    if (before >= generation) continue;
-    // If it is not saved, a restart learns it from the log again.
-    if (const Result<> saved = pool_.FinishClear({id, before}, deadline); !saved)
-      Warn("another host's clear was not saved: {}", saved.error().message);
-  }
+  for (const auto& [id, generation] : posted) pool_.LearnOfClear({id, generation}, deadline);
   const size_t listed = notices.size();
   for (const auto& [id, generation] : pool_.log().AllGenerations()) {
     if (generation <= posted[id]) continue;
@@ -149,32 +143,61 @@ Result<> Liaison::ExchangeClears(std::vector<Notice>& notices, Deadline deadline
   return {};
 }
 
-Result<> Liaison::ApplyRemovals(std::span<const Notice> notices, Deadline deadline) {
-  if (!seen_) {
-    const Result<std::string> memo = pool_.log().Recall(memo_, deadline);
-    seen_ = ParseSeen(memo.value_or(""));
-  }
-  const uint64_t highest = HighestRemoval(*seen_);
-  std::set<Notice> listed;
+Result<Liaison::Backlog> Liaison::ReadBacklog(std::span<const Notice> notices,
+                                              const std::set<Notice>& seen, Deadline deadline) {
+  const uint64_t highest = HighestRemoval(seen);
+  Backlog backlog;
   std::vector<Notice> removals;
-  std::set<uint64_t> unknown;  // Scopes from which nobody can say what has been removed.
   for (const Notice& notice : notices) {
-    if (notice.kind == Kind::kClear) continue;
-    listed.insert(notice);
-    if (seen_->contains(notice)) continue;
+    if (seen.contains(notice)) continue;
     if (notice.kind == Kind::kRemove) removals.push_back(notice);
-    if (notice.kind == Kind::kLost && notice.number > highest) unknown.insert(notice.scope_id);
+    if (notice.kind == Kind::kLost && notice.number > highest)
+      backlog.unknown.insert(notice.scope_id);
   }
-  if (removals.empty() && unknown.empty()) return {};
-
+  if (removals.empty()) return backlog;
   const auto removed = tier_.board().Read(removals, deadline);
   KVTIER_TRY(removed);
-  std::map<uint64_t, std::vector<Digest>> by_scope;
   for (size_t i = 0; i < removals.size(); ++i) {
-    if (!(*removed)[i]) unknown.insert(removals[i].scope_id);
+    if (!(*removed)[i]) backlog.unknown.insert(removals[i].scope_id);
     std::ranges::copy((*removed)[i].value_or(std::vector<Digest>()),
-                      std::back_inserter(by_scope[removals[i].scope_id]));
+                      std::back_inserter(backlog.removed[removals[i].scope_id]));
   }
+  return backlog;
+}
+
+Result<Liaison::Backlog> Liaison::BacklogOf(const std::string& record, Deadline deadline) {
+  const auto lock = LockBy(exchange_mutex_, deadline);
+  if (!lock) return Fail(ErrorCode::kTimeout, "a shared tier's log did not answer in time");
+  const std::set<Notice> its = ParseSeen(record);
+  LoadSeen(deadline);
+  // As at a start, the first listing will apply whatever any drive lacks.
+  if (!listed_) std::erase_if(*seen_, [&](const Notice& one) { return !its.contains(one); });
+  if (std::ranges::includes(its, *seen_)) return Backlog();
+  if (const Result<> usable = CheckUsable(); !usable) {
+    return Fail(ErrorCode::kIo, "it has removals to catch up on, and {}", usable.error().message);
+  }
+  const Deadline patience = std::min(deadline, Now() + kProbePatience);
+  return tier_.board().List(patience).and_then(
+      [&](const std::vector<Notice>& notices) { return ReadBacklog(notices, its, patience); });
+}
+
+void Liaison::Record(Deadline deadline) {
+  const auto lock = LockBy(exchange_mutex_, deadline);
+  if (lock && listed_ && !seen_->empty()) SaveSeen(deadline);
+}
+
+void Liaison::LoadSeen(Deadline deadline) {
+  if (!seen_) seen_ = ParseSeen(pool_.log().Recall(memo_, deadline).value_or(""));
+}
+
+Result<> Liaison::ApplyRemovals(std::span<const Notice> notices, Deadline deadline) {
+  LoadSeen(deadline);
+  listed_ = true;
+  Result<Backlog> backlog = ReadBacklog(notices, *seen_, deadline);
+  KVTIER_TRY(backlog);
+  auto& [by_scope, unknown] = *backlog;
+  if (by_scope.empty() && unknown.empty()) return {};
+
   // The drives are given their own time, since a slow one says nothing against this tier.
   const Deadline patience = Deadlines(pool_.timeouts()).Flush();
   KVTIER_TRY(pool_.stack().AwaitRecovery(patience));
@@ -195,7 +218,10 @@ Result<> Liaison::ApplyRemovals(std::span<const Notice> notices, Deadline deadli
   }
   if (!recorded) Warn("another host's removal was not saved: {}", recorded.error().message);
   unrecorded_ |= !recorded;
-  seen_ = std::move(listed);
+  seen_->clear();
+  for (const Notice& notice : notices) {
+    if (notice.kind != Kind::kClear) seen_->insert(notice);
+  }
   SaveSeen(patience);
   return {};
 }

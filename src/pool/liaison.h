@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
 #include <set>
 #include <span>
@@ -23,6 +24,12 @@ inline constexpr auto kProbePatience = std::chrono::seconds(5);
 /// is probed until it does again. Thread-safe.
 class Liaison {
  public:
+  /// Removals of the log that have yet to be applied, by scope id.
+  struct Backlog {
+    std::map<uint64_t, std::vector<Digest>> removed;  ///< Without their salt.
+    std::set<uint64_t> unknown;                       ///< Nobody can say what these have lost.
+  };
+
   Liaison(Pool& pool, ObjectTier& tier, const Config& config, bool probed);
   Liaison(const Liaison&) = delete;
   Liaison& operator=(const Liaison&) = delete;
@@ -39,6 +46,13 @@ class Liaison {
   /// When every other host that is running will have read what has been posted.
   Result<TimePoint> HeardBy(Deadline deadline);
 
+  /// The name under which a drive keeps its record of the removals that it has applied.
+  [[nodiscard]] const std::string& memo() const { return memo_; }
+  /// What a drive with that record must apply to be level with the pool, which it is joining.
+  Result<Backlog> BacklogOf(const std::string& record, Deadline deadline);
+  /// Writes the record to every open drive.
+  void Record(Deadline deadline);
+
  private:
   void Run();
   Result<> Attend();
@@ -46,6 +60,9 @@ class Liaison {
   Result<std::vector<Notice>> CatchUp(Deadline deadline);
   Result<> ExchangeClears(std::vector<Notice>& notices, Deadline deadline);
   Result<> ApplyRemovals(std::span<const Notice> notices, Deadline deadline);
+  Result<Backlog> ReadBacklog(std::span<const Notice> notices, const std::set<Notice>& seen,
+                              Deadline deadline);
+  void LoadSeen(Deadline deadline);
   void SaveSeen(Deadline deadline);
   [[nodiscard]] Result<> CheckUsable() const;
 
@@ -59,6 +76,8 @@ class Liaison {
   std::mutex exchange_mutex_;
   /// The removals in the log that have been done here.
   std::optional<std::set<Notice>> seen_;
+  /// Whether the log has been listed in this run.
+  bool listed_ = false;
   /// Whether a drive failed to record one of them, so that a restart must do them again.
   bool unrecorded_ = false;
 

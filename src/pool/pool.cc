@@ -9,16 +9,6 @@
 namespace kvtier {
 namespace {
 
-std::string DiskProblem(std::span<const TierSlot> slots) {
-  std::string problem;
-  for (const TierSlot& slot : slots) {
-    if (!IsPersistent(slot.notice.type)) continue;
-    if (slot.tier || slot.shared) return "";
-    if (problem.empty()) problem = slot.notice.reason;
-  }
-  return problem;
-}
-
 uint64_t CapacityOfFirst(TierType type, std::span<const TierSlot> slots) {
   for (const TierSlot& slot : slots) {
     if (slot.tier && slot.notice.type == type) return slot.notice.capacity_bytes;
@@ -40,7 +30,6 @@ Pool::Pool(const Config& config, std::vector<TierSlot> slots, std::unique_ptr<Re
       slots_(std::move(slots)),
       memory_bytes_(CapacityOfFirst(TierType::kMemory, slots_)),
       gpu_bytes_(CapacityOfFirst(TierType::kHbm, slots_)),
-      disk_problem_(DiskProblem(slots_)),
       tenants_(TenantNames(config)),
       tallies_(tenants_.size()),
       stack_(slots_, config),
@@ -90,6 +79,42 @@ Result<> Pool::FinishClear(ScopeStamp cleared, Deadline deadline) {
   return {};
 }
 
+void Pool::LearnOfClear(ScopeStamp raised, Deadline deadline) {
+  const uint64_t before = log_->RaiseTo(raised.id, raised.generation);
+  if (before >= raised.generation) return;
+  // If it is not saved, a restart learns it again from the same place.
+  if (const Result<> saved = FinishClear({raised.id, before}, deadline); !saved)
+    Warn("a clear that was made elsewhere was not saved: {}", saved.error().message);
+}
+
+std::shared_ptr<const void> Pool::BeginRemoval() {
+  const std::scoped_lock lock(removing_mutex_);
+  std::erase_if(removing_, [](const auto& token) { return token.expired(); });
+  std::shared_ptr<const void> token = std::make_shared<char>();
+  removing_.emplace_back(token);
+  return token;
+}
+
+Result<> Pool::AwaitRemovals(Deadline deadline) {
+  std::unique_lock lock(removing_mutex_);
+  const auto begun = removing_;
+  lock.unlock();
+  for (Backoff backoff; !std::ranges::all_of(begun, &std::weak_ptr<const void>::expired);) {
+    if (!backoff.Wait(deadline)) return Fail(ErrorCode::kTimeout, "a removal did not end in time");
+  }
+  return {};
+}
+
+std::string Pool::DiskProblem() const {
+  std::string problem;
+  for (const TierSlot& slot : slots_) {
+    if (!IsPersistent(slot.notice.type)) continue;
+    if (slot.shared || (slot.tier && !slot.tier->skipped())) return "";
+    if (problem.empty()) problem = slot.tier ? slot.tier->Stats().reason : slot.notice.reason;
+  }
+  return problem;
+}
+
 size_t Pool::IndexOf(std::string_view tenant) const {
   return static_cast<size_t>(std::ranges::find(tenants_, tenant) - tenants_.begin());
 }
@@ -112,7 +137,7 @@ std::vector<TenantStats> Pool::GetTenantStats() {
     if (!slot.tier && !slot.shared) continue;
     const std::vector<TenantTierStats> parts =
         slot.tier ? slot.tier->TenantStats() : slot.shared->TenantStats();
-    for (size_t i = 0; i < all.size(); ++i)
+    for (size_t i = 0; i < std::min(all.size(), parts.size()); ++i)
       all[i].tiers.emplace_back(parts[i]).name = slot.notice.name;
   }
   return all;

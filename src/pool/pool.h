@@ -44,9 +44,18 @@ class Pool {
                          std::span<uint8_t> found, Deadline deadline);
   /// Does on this host all that follows from raising a scope's generation above `cleared`.
   Result<> FinishClear(ScopeStamp cleared, Deadline deadline);
+  /// Follows a clear that was made elsewhere, unless this pool's generation is as high.
+  void LearnOfClear(ScopeStamp raised, Deadline deadline);
+  /// A token that a removal holds from before it reads its scope's generation until it is noted.
+  std::shared_ptr<const void> BeginRemoval();
+  /// Waits for those that have begun.
+  Result<> AwaitRemovals(Deadline deadline);
+
+  /// Keeps something that works on the pool, and destroys it first. Not thread-safe.
+  void Keep(std::shared_ptr<void> worker) { workers_.push_back(std::move(worker)); }
 
   /// Why the store is in memory alone though its config has a disk; empty otherwise.
-  [[nodiscard]] const std::string& disk_problem() const { return disk_problem_; }
+  [[nodiscard]] std::string DiskProblem() const;
   /// The capacity of the first tier in host memory, or 0.
   [[nodiscard]] uint64_t memory_bytes() const { return memory_bytes_; }
   [[nodiscard]] uint64_t gpu_bytes() const { return gpu_bytes_; }
@@ -71,7 +80,6 @@ class Pool {
   const std::vector<TierSlot> slots_;
   const uint64_t memory_bytes_;
   const uint64_t gpu_bytes_;
-  const std::string disk_problem_;
   const std::vector<std::string> tenants_;
   std::vector<Tally> tallies_;
   Stack stack_;
@@ -82,7 +90,10 @@ class Pool {
   std::atomic<uint64_t> clears_ = 0;
   std::mutex readers_mutex_;
   std::map<uint64_t, std::weak_ptr<const void>> readers_;
-  std::deque<Liaison> liaisons_;  // Destroyed first, since they and the janitors use the rest.
+  std::mutex removing_mutex_;
+  std::vector<std::weak_ptr<const void>> removing_;
+  std::deque<Liaison> liaisons_;  // Destroyed early, since they and the janitors use the rest.
+  std::vector<std::shared_ptr<void>> workers_;
 };
 
 }  // namespace kvtier

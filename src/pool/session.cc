@@ -245,7 +245,11 @@ Result<> Session::Flush() {
   if (!outcome && outcome.error().code == ErrorCode::kTimeout) return outcome;  // Losses can wait.
   const std::scoped_lock lock(mutex_);
   const auto [blocks_before, syncs_before] = std::exchange(losses_reported_, Losses());
-  if (const uint64_t lost = losses_reported_.first - blocks_before; lost > 0) {
+  const uint64_t lost = losses_reported_.first - blocks_before;
+  const bool any_put = put_since_flush_.exchange(false);
+  if (const std::string problem = pool_->DiskProblem(); (any_put || lost > 0) && !problem.empty())
+    return Fail(ErrorCode::kUnavailable, "the blocks are in memory only: {}", problem);
+  if (lost > 0) {
     return Fail(ErrorCode::kIo,
                 "{} acknowledged blocks reached no persistent tier: it is failing, or has "
                 "no room within capacity_gb and min_free_gb",
@@ -253,10 +257,6 @@ Result<> Session::Flush() {
   }
   KVTIER_TRY(outcome);
   if (losses_reported_.second > syncs_before) return FailLostSync();
-  if (put_since_flush_.exchange(false) && !pool_->disk_problem().empty()) {
-    return Fail(ErrorCode::kUnavailable, "the blocks are in memory only: {}",
-                pool_->disk_problem());
-  }
   return {};
 }
 

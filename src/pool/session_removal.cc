@@ -27,6 +27,7 @@ Result<> AwaitOtherHosts(Pool& pool, Deadline deadline) {
 }  // namespace
 
 Statuses Session::Remove(Keys keys, Deadline deadline) {
+  const auto under_way = pool_->BeginRemoval();
   const auto scope = CurrentScope();
   Stack& stack = pool_->stack();
   std::vector<Digest> digests(keys.size());

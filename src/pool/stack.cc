@@ -89,19 +89,22 @@ void Stack::Inquire(ScopeStamp stamp, std::span<const Digest> digests, std::span
 
 std::vector<WriteOp*> Stack::Place(const Route& route, std::vector<WriteOp*> ops,
                                    const Offer& offer) {
+  const auto try_on = [&](const Level& level, const std::vector<WriteOp*>& some) {
+    return level.skipped() ? some : offer(level, some);
+  };
   for (auto first = route.begin(), end = first; first != route.end() && !ops.empty(); first = end) {
     end = std::find_if(first, route.end(),
                        [&](const Level* next) { return next->group != (*first)->group; });
     const std::span<const Level* const> group(first, end);
     if (group.size() == 1) {
-      ops = offer(*group.front(), ops);
+      ops = try_on(*group.front(), ops);
       continue;
     }
     std::vector<std::vector<WriteOp*>> shares = Spread(group, ops);
     ops.clear();
     for (size_t i = 0; i < group.size(); ++i) {
       for (size_t tried = 0; tried < group.size() && !shares[i].empty(); ++tried)
-        shares[i] = offer(*group[(i + tried) % group.size()], shares[i]);
+        shares[i] = try_on(*group[(i + tried) % group.size()], shares[i]);
       std::ranges::copy(shares[i], std::back_inserter(ops));
     }
   }

@@ -36,9 +36,9 @@ WriteBehind::~WriteBehind() {
 bool WriteBehind::Admit(const Level& level, uint64_t bytes, Deadline deadline) {
   // Behind a stalled drive the queue does not move, and waiting would only slow the engine.
   const auto disks = stack_.persistent();
-  if (!disks.empty() && std::ranges::none_of(level.through, [](const Level* to) {
-        return to->persistent() && to->usable();
-      }))
+  if (!std::ranges::all_of(disks, &Tier::skipped) &&
+      std::ranges::none_of(level.through,
+                           [](const Level* to) { return to->persistent() && to->usable(); }))
     deadline = Now();
   std::unique_lock lock(mutex_);
   Staff();

@@ -123,6 +123,8 @@ class Tier {
   [[nodiscard]] virtual Gpu* gpu() const = 0;
   /// False while none of its devices works.
   [[nodiscard]] virtual bool usable() const = 0;
+  /// Whether it has yet to be opened. Then it is offered nothing.
+  [[nodiscard]] virtual bool skipped() const { return false; }
   /// Waits until blocks from earlier runs are all known. False if the deadline comes first.
   virtual bool AwaitRecovery(Deadline deadline) = 0;
 

@@ -120,6 +120,7 @@ TierConfig AnyTier(TierType type, std::set<std::string>& names) {
   if (IsDisk(type)) {
     tier.paths = {AnyPath()};
     if (AnyBool()) tier.paths.push_back(AnyPath());
+    if (AnyBool()) tier.mount = "/";
     tier.min_free_bytes = AnyBytes() - 1;
     tier.direct_io = AnyBool();
     tier.page_cache = AnyBool();

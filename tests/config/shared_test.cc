@@ -101,7 +101,7 @@ TEST_F(ConfigShared, BadValuesAreNamed) {
                     {WithS3("sse_kms_key_id: k"), "needs a server_side_encryption"},
                     {WithS3("max_age_s: 4e8"), "at most 315619200"},
                     {WithS3("parallelism: 0"), "from 1 to 1024"},
-                    {WithS3("mount: /m"), "belongs in an nfs or ontap tier"},
+                    {WithS3("mount: /m"), "belongs in a filesystem, nvme, nfs or ontap tier"},
                     {WithOntap("protocol: pnfs-rdma"), "did you mean \"pnfs_rdma\"?"},
                     {WithOntap("qos_policy: gold"), "qos_policy needs rest"},
                     {WithOntap("prefer_nearest_flexcache: yes"), "flexcache needs rest"},

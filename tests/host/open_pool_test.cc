@@ -34,6 +34,10 @@ class Opening : public Rig {
     rename(root_ / "away", Drive());
     Open();
   }
+
+  void AwaitJoining() {
+    ASSERT_TRUE(Eventually([&] { return TierAt(1).state == "ready"; })) << TierAt(1).reason;
+  }
 };
 
 TEST_F(Opening, MakesPrivateFilesAndLeavesTheGivenDirectoryAlone) {
@@ -202,6 +206,7 @@ TEST_F(Opening, GenerationsThatCannotBeReadJustNowCostNoBlock) {
   create_symlink("generations", FileOf("generations"));
   Open();
   EXPECT_EQ(TierAt(1).state, "skipped");
+  session_ = nullptr;
   remove(FileOf("generations"));
   WriteAll(FileOf("generations"), generations);
   WriteAll(FileOf("generations.copy"),
@@ -226,6 +231,67 @@ TEST_F(Opening, ARemovalThatNoDriveCanRecordIsReported) {
   Unplug();
   EXPECT_THAT(Remove({"a"}), AllAre(Status::kIoError));
   EXPECT_THAT(Clear().error().message, HasSubstr("cannot be reached"));
+}
+
+TEST_F(Opening, DrivesThatHangAreSkippedTogetherAndJoinWhenTheyAnswer) {
+  config_.tiers.push_back(DiskTier({Drive(2)}, 64 * kMiB));
+  config_.tiers[2].name = "second";
+  config_.tiers.push_back(DiskTier({Drive(3)}, 64 * kMiB));
+  config_.tiers[3].name = "sound";
+  config_.circuit_breaker.open_s = 0.02;
+  Open();
+  Put({"a", "b"}, kBlock);
+  ASSERT_TRUE(session_->Flush());
+  session_ = nullptr;
+
+  Gate hang;
+  hang.Close();
+  std::atomic<int> questions = 0;
+  for (const int drive : {0, 2}) {
+    FaultsOf(drive).free_bytes = [&] {
+      ++questions;
+      hang.Pass();
+      return uint64_t{1} << 40;
+    };
+  }
+  patience_ = std::chrono::seconds(2);
+  Open();
+  EXPECT_THAT(TierAt(1).reason, HasSubstr("did not answer"));
+  EXPECT_EQ(TierAt(2).state, "skipped");
+  EXPECT_EQ(TierAt(3).state, "ready");
+  EXPECT_THAT(Remove({"a"}), AllAre(Status::kMiss));
+  EXPECT_EQ(questions, 2) << "a drive that hangs must cost one thread";
+
+  hang.Open();
+  AwaitJoining();
+  EXPECT_TRUE(Eventually([&] { return TierAt(2).state == "ready"; }));
+  EXPECT_EQ(Present({"a"}), 0);
+  EXPECT_EQ(Hits({"b"}, kBlock), 1);
+  session_ = nullptr;
+}
+
+TEST_F(Opening, ADriveThatIsJoiningServesNothingAndMissesNoRemoval) {
+  config_.circuit_breaker.open_s = 0.02;
+  Open();
+  Put({"before", "during", "kept"}, kBlock);
+  Faults& faults = FaultsOf();
+  Unplug();
+  Remove({"before"});
+
+  faults.writes.Close();
+  create_directory_symlink(root_ / "away", root_ / "link");
+  rename(root_ / "link", Drive());
+  faults.writes.AwaitArrival();  // It is destroying the record of "before".
+  EXPECT_EQ(TierAt(1).state, "skipped");
+  EXPECT_EQ(Present({"before", "kept"}), 0);
+  std::jthread remover([&] { EXPECT_THAT(Remove({"during"}), AllAre(Status::kOk)); });
+  faults.writes.Open();
+  remover.join();
+  AwaitJoining();
+  for (int run = 0; run < 2; ++run, Reopen()) {
+    EXPECT_EQ(Present({"before", "during"}), 0);
+    EXPECT_EQ(Hits({"kept"}, kBlock), 1);
+  }
 }
 
 }  // namespace

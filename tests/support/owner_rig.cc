@@ -143,7 +143,7 @@ void OwnerRig::Serve(std::vector<TierConfig> tiers) {
   Open(std::move(tiers));
   std::vector<Seat> seats;
   seats.push_back(Seat::Take(socket(), 0600).value());
-  owner_ = Owner::Serve(config_, pool_.lock(), std::move(seats)).value();
+  owner_ = Owner::Serve(config_, pool_.lock(), std::make_shared<Seats>(std::move(seats))).value();
 }
 
 void OwnerRig::ServeCold(std::vector<TierConfig> tiers, const Names& keys, size_t size) {

@@ -91,12 +91,12 @@ Result<> Rig::TryOpen() {
   const auto make_store = [&](const TierConfig& tier) {
     return WithFaults(MakeObjectStore(tier), store_faults_);
   };
-  return OpenPool(config_, {open_file, [this] { return now_.load(); }, make_store})
-      .map([&](auto opened) {
-        const std::shared_ptr<Pool> pool = std::move(opened);
-        pool_ = pool;
-        As("");
-      });
+  const Environment environment{open_file, [this] { return now_.load(); }, make_store, patience_};
+  return OpenPool(config_, environment).map([&](auto opened) {
+    const std::shared_ptr<Pool> pool = std::move(opened);
+    pool_ = pool;
+    As("");
+  });
 }
 
 void Rig::As(std::string tenant, std::string name_space) {

@@ -74,6 +74,7 @@ class Rig : public testing::Test {
 
   std::filesystem::path root_;
   Config config_;
+  std::chrono::nanoseconds patience_ = std::chrono::minutes(1);
   std::atomic<TimePoint> now_ = Now();
   std::map<std::filesystem::path, Faults> faults_;
   std::shared_ptr<StoreFaults> store_faults_ = std::make_shared<StoreFaults>();

@@ -34,7 +34,7 @@ Reception::Reception(const Config& config, std::shared_ptr<Pool> pool)
   }
   welcome_.writes_behind =
       !welcome_.strict &&
-      (std::ranges::any_of(stack.levels(), &Level::persistent) || !pool_->disk_problem().empty());
+      (std::ranges::any_of(stack.levels(), &Level::persistent) || !pool_->DiskProblem().empty());
   welcome_.tiers = static_cast<uint8_t>(stack.tiers().size());
   if (stack.front()) welcome_.front_tier = stack.gpu_tier() != nullptr ? 1 : 0;
 }

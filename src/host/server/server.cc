@@ -24,10 +24,13 @@ bool CanSpare(const Descriptor& socket, bool foreign) {
 
 }  // namespace
 
-Server::Server(Reception& reception, std::vector<Door> doors)
-    : reception_(reception),
-      doors_(std::move(doors)),
-      acceptor_(StartThread("kvtier-accept", [this] { AcceptAll(); })) {}
+void Server::Open(Door door) {
+  std::list<Entrance> fresh;
+  Entrance& entrance = fresh.emplace_back(Entrance{std::move(door)});
+  entrance.acceptor = StartThread("kvtier-accept", [this, &entrance] { AcceptAt(entrance.door); });
+  entrances_.splice(entrances_.end(), fresh);
+  listening_ = true;
+}
 
 // Clients may still be using what they were lent. So none of it is released until the last call
 // that could reuse it has ended.
@@ -35,9 +38,8 @@ Server::~Server() {
   std::unique_lock lock(mutex_);
   reception_.stopping() = true;
   lock.unlock();
-  for (const Door& door : doors_) shutdown(door.listener.get(), SHUT_RDWR);
-  acceptor_.join();
-  doors_.clear();
+  for (const Entrance& entrance : entrances_) shutdown(entrance.door.listener.get(), SHUT_RDWR);
+  entrances_.clear();
   for (Caller& caller : callers_) {
     if (caller.conversation) caller.conversation->Interrupt();
   }
@@ -48,20 +50,14 @@ Server::~Server() {
   }
 }
 
-void Server::AcceptAll() {
-  std::vector<pollfd> watches;
-  watches.reserve(doors_.size());
-  for (const Door& door : doors_) watches.push_back({door.listener.get(), POLLIN, 0});
-  while (!reception_.stopping()) {
-    poll(watches.data(), watches.size(), -1);
-    for (size_t i = 0; i < doors_.size() && !reception_.stopping(); ++i) {
-      if (watches[i].revents == 0) continue;
-      if (Descriptor socket = Accept(doors_[i].listener)) {
-        Survive("accepting a connection", [&] { Start(std::move(socket), doors_[i].foreign); });
-      } else if (errno != EAGAIN && errno != ECONNABORTED && !reception_.stopping()) {
-        Warn("cannot accept a connection: {}", ErrnoText(errno));
-        std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      }
+void Server::AcceptAt(const Door& door) {
+  for (pollfd watch{door.listener.get(), POLLIN, 0}; !reception_.stopping();) {
+    if (poll(&watch, 1, -1) <= 0 || reception_.stopping()) continue;
+    if (Descriptor socket = Accept(door.listener)) {
+      Survive("accepting a connection", [&] { Start(std::move(socket), door.foreign); });
+    } else if (errno != EAGAIN && errno != ECONNABORTED && !reception_.stopping()) {
+      Warn("cannot accept a connection: {}", ErrnoText(errno));
+      std::this_thread::sleep_for(std::chrono::milliseconds(50));
     }
   }
 }

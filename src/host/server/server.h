@@ -1,10 +1,10 @@
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <vector>
 
 #include "base/descriptor.h"
 #include "host/server/conversation.h"
@@ -21,11 +21,15 @@ class Server {
   };
 
   /// The reception must outlive it.
-  Server(Reception& reception, std::vector<Door> doors);
+  explicit Server(Reception& reception) : reception_(reception) {}
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
   /// Ends every call, flushes each guest and tells it the outcome.
   ~Server();
+
+  /// Accepts at one more door from now on. One thread at a time may call it.
+  void Open(Door door);
+  [[nodiscard]] bool listening() const { return listening_; }
 
  private:
   struct Caller {
@@ -33,16 +37,21 @@ class Server {
     std::jthread thread;
   };
 
-  void AcceptAll();
+  struct Entrance {
+    Door door;
+    std::jthread acceptor;
+  };
+
+  void AcceptAt(const Door& door);
   void Start(Descriptor socket, bool foreign);
 
   Reception& reception_;
-  std::vector<Door> doors_;
   /// Strangers who have yet to prove themselves.
   Allowance greetings_{64};
   std::mutex mutex_;
   std::list<Caller> callers_;
-  std::jthread acceptor_;
+  std::atomic<bool> listening_ = false;
+  std::list<Entrance> entrances_;
 };
 
 }  // namespace kvtier

@@ -25,8 +25,7 @@ Result<uint64_t> RequireMountPoint(const fs::path& point) {
   std::error_code error;
   if (nearest->missing != "." || mounts->empty() || mounts->front().type == "autofs" ||
       mounts->front().point != read_symlink(nearest->folder.path(), error)) {
-    return Fail(ErrorCode::kUnavailable, "{} is not a mount point; mount the export there",
-                point.native());
+    return Fail(ErrorCode::kUnavailable, "{} is not a mount point; mount it first", point.native());
   }
   return mounts->front().id;
 }
