@@ -14,22 +14,18 @@
 #include "base/text.h"
 #include "object/directory/folders.h"
 #include "object/directory/publisher.h"
+#include "object/names.h"
 
 namespace kvtier {
 namespace {
 
 /// The most that moves between two looks at the deadline.
 constexpr uint64_t kStepBytes = 16 * kMiB;
+constexpr uint64_t kLargeBytes = 512 * kKiB;
 constexpr int kAttempts = 4;
 constexpr int kMaxDepth = 8;
 /// Ends a walk at its visitor's wish. No system call gives it.
 constexpr int kStopped = -1;
-
-bool IsValidPart(std::string_view part) {
-  return !part.empty() && std::ranges::all_of(part, [](char c) {
-    return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-';
-  });
-}
 
 std::string_view FolderOf(std::string_view name) {
   const size_t slash = name.rfind('/');
@@ -143,7 +139,7 @@ class DirectoryStore final : public ObjectStore {
       return Walk(
           c, folder, deadline,
           [&](const Descriptor& at, const char* leaf, std::string_view name) -> SysResult<> {
-            if (!IsValidPart(leaf)) return {};
+            if (!IsObjectName(leaf)) return {};
             const auto info = Inspect(at, leaf, c.trust);
             KVTIER_TRY(info);
             const Found object = AsObject(*info);
@@ -218,7 +214,7 @@ class DirectoryStore final : public ObjectStore {
   /// Runs `step`, and again if another host replaced or removed what it was working on.
   template <typename T, typename Step>
   Result<T> Run(std::string_view action, std::string_view name, Deadline deadline, Step step) {
-    if (!name.empty() && !std::ranges::all_of(Split(name, '/'), IsValidPart)) {
+    if (!name.empty() && !IsObjectName(name)) {
       return Fail(ErrorCode::kInvalidArgument, "\"{}\" is not an object's name", name);
     }
     std::unique_lock lock(mutex_);
@@ -284,6 +280,7 @@ class DirectoryStore final : public ObjectStore {
 
   SysResult<> Fill(const Connection& c, const Descriptor& draft, std::span<const std::byte> bytes,
                    Deadline deadline) const {
+    const bool large = bytes.size() >= kLargeBytes;
     while (!bytes.empty()) {
       KVTIER_TRY(InTime(deadline));
       const ssize_t wrote =
@@ -293,6 +290,12 @@ class DirectoryStore final : public ObjectStore {
     }
     // It sends no more than close() would, which under a write delegation does not wait.
     if (c.nfs && fdatasync(draft.get()) != 0) return Errno();
+    if (!large) return {};
+    // The next object then reuses these pages. Filling new ones took longer than the write.
+    constexpr unsigned kWriteOut = SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+    if (!c.nfs && sync_file_range(draft.get(), 0, 0, kWriteOut) != 0 && errno != ENOSYS)
+      return Errno();
+    posix_fadvise(draft.get(), 0, 0, POSIX_FADV_DONTNEED);
     return {};
   }
 
@@ -312,7 +315,7 @@ class DirectoryStore final : public ObjectStore {
       KVTIER_TRY(InTime(deadline));
       const auto done = [&]() -> SysResult<> {
         if (type != DT_DIR && type != DT_UNKNOWN) return visit(folder, leaf, prefix + leaf);
-        if (IsValidPart(leaf) && depth < kMaxDepth) {
+        if (IsObjectName(leaf) && depth < kMaxDepth) {
           const auto inner = EnterFolder(folder, leaf, IfMissing::kFail);
           if (inner) return WalkBelow(*inner, prefix + leaf + "/", depth + 1, deadline, visit);
           if (inner.error() != ENOTDIR) return Errno(inner.error());
