@@ -3,22 +3,17 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <mutex>
 #include <span>
 #include <vector>
 
 #include "base/clock.h"
+#include "base/mapping.h"
 
 namespace kvtier {
 
 /// Bounded memory for objects in transit, which I/O that comes late may still touch. Thread-safe.
 class Staging {
-  struct Memory {
-    std::unique_ptr<std::byte[]> data;
-    uint64_t size = 0;
-  };
-
  public:
   class Buffer {
    public:
@@ -29,13 +24,13 @@ class Staging {
     Buffer& operator=(const Buffer&) = delete;
     ~Buffer();
 
-    explicit operator bool() const { return memory_.data != nullptr; }
-    [[nodiscard]] std::span<std::byte> bytes() const { return {memory_.data.get(), size_}; }
+    explicit operator bool() const { return memory_.data() != nullptr; }
+    [[nodiscard]] std::span<std::byte> bytes() const { return {memory_.data(), size_}; }
 
    private:
     Staging& staging_;
     const uint64_t size_;
-    Memory memory_;
+    Mapping memory_;
   };
 
   /// Frees what it holds, unless it has been used since the last call.
@@ -44,7 +39,7 @@ class Staging {
  private:
   std::mutex mutex_;
   std::condition_variable returned_;
-  std::vector<Memory> idle_;  // The last is the likeliest to be in the CPU's cache.
+  std::vector<Mapping> idle_;  // The last is the likeliest to be in the CPU's cache.
   uint64_t idle_bytes_ = 0;
   uint64_t lent_bytes_ = 0;
   bool used_ = false;
