@@ -11,7 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import boto3
 import numpy as np
+from botocore.config import Config
 
 import kvtier
 
@@ -77,6 +79,7 @@ def lifeboat(cleanup: contextlib.ExitStack, tier: dict[str, Any]) -> Contestant:
     from lifeboat_cache.storage.s3 import S3Tier
 
     if tier["type"] == "s3":
+        boto3.setup_default_session()  # The last one has another server's keys.
         store = S3Tier("s3", tier["bucket"], endpoint_url=tier["endpoint_url"])
     else:
         store = NFSTier("nfs", tier["path"], tier["mount"])
@@ -93,16 +96,13 @@ def lifeboat(cleanup: contextlib.ExitStack, tier: dict[str, Any]) -> Contestant:
 
 def boto3_pool(cleanup: contextlib.ExitStack, tier: dict[str, Any]) -> Contestant:
     """With every checksum and payload signature turned off."""
-    import boto3
-    from botocore.config import Config
-
     options = Config(
         max_pool_connections=_BOTO3_THREADS,
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
         s3={"payload_signing_enabled": False},
     )
-    client = boto3.client("s3", endpoint_url=tier["endpoint_url"], config=options)
+    client = boto3.Session().client("s3", endpoint_url=tier["endpoint_url"], config=options)
 
     def put(key: str, row: np.ndarray) -> None:
         client.put_object(Bucket=tier["bucket"], Key=key, Body=row.tobytes())
