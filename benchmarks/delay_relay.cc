@@ -72,7 +72,8 @@ sockaddr_in Loopback(uint16_t port) { return {AF_INET, htons(port), {htonl(INADD
 void Relay(int client, uint16_t port, std::chrono::milliseconds delay) {
   const int server = socket(AF_INET, SOCK_STREAM, 0);
   const sockaddr_in address = Loopback(port);
-  if (connect(server, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
+  if (server >= 0 &&
+      connect(server, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) == 0) {
     const int on = 1;
     for (const int fd : {client, server}) setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     const std::jthread answers([=] {
@@ -95,7 +96,7 @@ int main(int count, char** arguments) {
   const int listener = socket(AF_INET, SOCK_STREAM, 0);
   sockaddr_in address = Loopback(0);
   socklen_t size = sizeof(address);
-  if (bind(listener, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
+  if (listener < 0 || bind(listener, reinterpret_cast<sockaddr*>(&address), size) != 0 ||
       listen(listener, SOMAXCONN) != 0 ||
       getsockname(listener, reinterpret_cast<sockaddr*>(&address), &size) != 0) {
     std::perror("cannot listen");
