@@ -15,7 +15,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 VERSION = re.search(r"project\(kvtier VERSION (\S+)", (ROOT / "CMakeLists.txt").read_text())[1]
-BASE_LIBRARIES = r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so"
+BASE_LIBRARIES = r"lib(c|m|z|dl|rt|resolv|pthread|gcc_s|stdc\+\+)\.so"
 
 USE_THE_PACKAGE = """
 import importlib.metadata, importlib.resources, sys
