@@ -4,7 +4,7 @@
 
 namespace kvtier {
 
-Cargo::Cargo(std::span<const Departure> blocks) {
+Cargo::Cargo(std::span<const Departure> blocks, Staging& staging) : staging_(staging) {
   parcels_.reserve(blocks.size());
   for (const Departure& block : blocks) parcels_.push_back({block});
 }
@@ -19,27 +19,39 @@ void Cargo::LoadFrom(const Level& level, Deadline deadline) {
                           : Load(*level.local, open, deadline);
 }
 
+void Cargo::PinIn(Tier& memory) {
+  std::vector<Digest> digests;
+  digests.reserve(parcels_.size());
+  for (const Parcel& parcel : parcels_) digests.push_back(parcel.block.digest);
+  memory.PinQuietly(digests, pins_.emplace(memory, PointersTo(parcels_, &Parcel::pin)).all());
+  for (Parcel& parcel : parcels_) {
+    if (!parcel.pin) continue;
+    memory.Map(parcel.pin, parcel.pieces);
+    Seal(parcel, parcel.pin, memory.HeaderOf(parcel.pin));
+    parcel.op.gpu = memory.gpu();
+  }
+}
+
 void Cargo::Aim(Parcel& parcel, ReadOp& read) {
   const uint64_t size = read.lease.size;
   // On a page boundary, a drive moves it in place.
-  size_t room = size + (size >= 16 * kPageBytes ? kPageBytes : 0);
-  parcel.memory = std::make_unique_for_overwrite<std::byte[]>(room);
-  void* start = parcel.memory.get();
+  size_t room = size + (size >= kPageBytes ? kPageBytes : 0);
+  parcel.memory = std::make_unique<Staging::Buffer>(staging_, room, std::nullopt);
+  void* start = parcel.memory->bytes().data();
   std::align(room > size ? kPageBytes : 1, size, start, room);
-  parcel.piece = {static_cast<std::byte*>(start), size, 0};
+  parcel.pieces = {{static_cast<std::byte*>(start), size, 0}};
   read.block = {.size = size, .write_id = read.lease.write_id};
-  read.into = {&parcel.piece, 1};
+  read.into = parcel.pieces;
 }
 
-void Cargo::Seal(Parcel& parcel, const ReadOp& read, std::span<const std::byte> header) {
-  if (read.status != Status::kOk) return;
-  parcel.op = {.block = read.block,
+void Cargo::Seal(Parcel& parcel, const Lease& source, std::span<const std::byte> header) {
+  parcel.op = {.block = {.size = source.size, .write_id = source.write_id},
                .digest = parcel.block.digest,
                .parent = ParentOf(header),
                .stamp = parcel.block.stamp,
                .header_bytes = static_cast<uint32_t>(header.size()),
                .sealed = true,
-               .from = read.into,
+               .from = parcel.pieces,
                .header = {header.begin(), header.end()}};
 }
 
@@ -58,7 +70,8 @@ void Cargo::Load(Tier& tier, std::span<Parcel* const> parcels, Deadline deadline
   if (pinned.empty()) return;
   tier.Read(pinned, deadline);
   for (const ReadOp* read : pinned) {
-    Seal(*parcels[static_cast<size_t>(read - reads.data())], *read,
+    if (read->status != Status::kOk) continue;
+    Seal(*parcels[static_cast<size_t>(read - reads.data())], read->lease,
          tier.persistent() ? std::span(read->header) : tier.HeaderOf(read->lease));
   }
 }
@@ -73,7 +86,9 @@ void Cargo::Load(ObjectTier& tier, std::span<Parcel* const> parcels, Deadline de
     Aim(*parcels[static_cast<size_t>(&read - reads.data())], read);
     return true;
   });
-  for (size_t i = 0; i < reads.size(); ++i) Seal(*parcels[i], reads[i], reads[i].header);
+  for (size_t i = 0; i < reads.size(); ++i) {
+    if (reads[i].status == Status::kOk) Seal(*parcels[i], reads[i].lease, reads[i].header);
+  }
 }
 
 std::vector<WriteOp*> Cargo::Ops() {

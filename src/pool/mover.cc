@@ -17,6 +17,7 @@ namespace {
 constexpr uint64_t kCargoBytes = 64 * kMiB;
 constexpr size_t kMaxWaitingBlocks = size_t{1} << 20;
 constexpr int kCarryTries = 3;
+constexpr auto kIdle = std::chrono::seconds(10);
 constexpr auto kLookAgain = std::chrono::milliseconds(100);
 
 Departure DepartureOf(const WriteOp* op) { return {op->digest, op->stamp, op->block.size}; }
@@ -93,7 +94,7 @@ class Mover::Queue final : public Outlet {
         SeeOff();
         lock.lock();
       } else if (waiting_.empty()) {
-        changed_.wait(lock);
+        if (changed_.wait_for(lock, kIdle) == std::cv_status::timeout) staging_.Rest();
       } else if (!open()) {
         changed_.wait_for(lock, kLookAgain);
       } else {
@@ -141,11 +142,13 @@ class Mover::Queue final : public Outlet {
   /// Returns the blocks that are worth another try.
   std::vector<Departure> Copy(std::span<const Departure> blocks, Deadline deadline) {
     const Removals::Watch watch(stack_.removals());
-    Cargo cargo(blocks);
-    for (const Level& from : stack_.levels().first(level_.index + 1)) {
-      const bool target = std::ranges::count(route_, &from) > 0;
-      // What leaves a tier is that tier's write of the key, whatever one above may hold.
-      if (!target && (&route_ != &level_.down || &from == &level_)) cargo.LoadFrom(from, deadline);
+    Cargo cargo(blocks, staging_);
+    if (&route_ == &level_.down) {
+      level_.persistent() ? cargo.LoadFrom(level_, deadline) : cargo.PinIn(*level_.local);
+    } else {
+      for (const Level& from : stack_.levels().first(level_.index + 1)) {
+        if (std::ranges::count(route_, &from) == 0) cargo.LoadFrom(from, deadline);
+      }
     }
     const std::vector<WriteOp*> left =
         stack_.Place(route_, cargo.Ops(), [&](const Level& to, const std::vector<WriteOp*>& ops) {
@@ -178,6 +181,7 @@ class Mover::Queue final : public Outlet {
   Stack& stack_;
   const Level& level_;
   const Route& route_;
+  Staging staging_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<Departure> waiting_;  // The first are being copied.

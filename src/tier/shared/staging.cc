@@ -13,7 +13,7 @@ constexpr uint64_t kBoundBytes = 256 * kMiB;
 
 }  // namespace
 
-Staging::Buffer::Buffer(Staging& staging, uint64_t size, Deadline deadline)
+Staging::Buffer::Buffer(Staging& staging, uint64_t size, std::optional<Deadline> deadline)
     : staging_(staging), size_(size) {
   const uint64_t padded = RoundUp(size + 1, std::max(std::bit_floor(size) / 16, kPageBytes));
   std::vector<Mapping> unwanted;  // Freed after the lock is given up.
@@ -21,7 +21,7 @@ Staging::Buffer::Buffer(Staging& staging, uint64_t size, Deadline deadline)
   const auto has_room = [&] {
     return staging.lent_bytes_ == 0 || staging.lent_bytes_ + padded <= kBoundBytes;
   };
-  if (!staging.returned_.wait_until(lock, deadline, has_room)) return;
+  if (deadline && !staging.returned_.wait_until(lock, *deadline, has_room)) return;
   staging.used_ = true;
   std::vector<Mapping>& idle = staging.idle_;
   const auto fit = std::find_if(idle.rbegin(), idle.rend(), [&](const Mapping& memory) {

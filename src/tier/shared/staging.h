@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -12,14 +13,16 @@
 
 namespace kvtier {
 
-/// Bounded memory for objects in transit, which I/O that comes late may still touch. Thread-safe.
+/// Memory for blocks in transit. It is kept for reuse, since new pages are slow to touch.
+/// Thread-safe.
 class Staging {
  public:
   class Buffer {
    public:
     /// Waits for room. One that is larger than the bound waits until it is alone. It is empty if
-    /// the deadline comes first.
-    Buffer(Staging& staging, uint64_t size, Deadline deadline);
+    /// the deadline comes first. With no deadline it neither waits nor fails, and the caller keeps
+    /// to a bound of its own.
+    Buffer(Staging& staging, uint64_t size, std::optional<Deadline> deadline);
     Buffer(const Buffer&) = delete;
     Buffer& operator=(const Buffer&) = delete;
     ~Buffer();
