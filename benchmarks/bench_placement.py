@@ -15,7 +15,6 @@ import harness
 import kvtier
 
 MIB = 1 << 20
-CALL_BLOCKS = 128
 
 
 def stacks(folder, upper_gb, lower_gb):
@@ -38,10 +37,11 @@ def stacks(folder, upper_gb, lower_gb):
 def putter(store, blocks):
     """Each run puts new chains, and reads back those that it pushed down."""
     rounds = itertools.count()
+    step = min(128, len(blocks) // 32)
 
     def calls(round_):
-        for first in range(0, len(blocks), CALL_BLOCKS):
-            some = blocks[first : first + CALL_BLOCKS]
+        for first in range(0, len(blocks), step):
+            some = blocks[first : first + step]
             yield [f"{round_}/{first + i}" for i in range(len(some))], some
 
     def run():
@@ -69,7 +69,7 @@ def main():
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.path)))
             runs = {}
-            for name, tiers in stacks(folder, size / 2**30, 3 * size / 2**30).items():
+            for name, tiers in stacks(folder, size / 4 / 2**30, 3 * size / 2**30).items():
                 storage = {"tiers": [tier | {"enabled": True} for tier in tiers]}
                 storage |= {"promote_on_read": False, "timeouts": {"call_s": 30}}
                 runs[name] = putter(stack.enter_context(kvtier.open({"storage": storage})), blocks)

@@ -34,12 +34,8 @@ void Cargo::PinIn(Tier& memory) {
 
 void Cargo::Aim(Parcel& parcel, ReadOp& read) {
   const uint64_t size = read.lease.size;
-  // On a page boundary, a drive moves it in place.
-  size_t room = size + (size >= kPageBytes ? kPageBytes : 0);
-  parcel.memory = std::make_unique<Staging::Buffer>(staging_, room, std::nullopt);
-  void* start = parcel.memory->bytes().data();
-  std::align(room > size ? kPageBytes : 1, size, start, room);
-  parcel.pieces = {{static_cast<std::byte*>(start), size, 0}};
+  parcel.memory = std::make_unique<Staging::Buffer>(staging_, size, std::nullopt);
+  parcel.pieces = {{parcel.memory->bytes().data(), size, 0}};
   read.block = {.size = size, .write_id = read.lease.write_id};
   read.into = parcel.pieces;
 }
