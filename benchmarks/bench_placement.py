@@ -1,6 +1,6 @@
 """Puts into a full tier that moves its blocks down, beside writing them through to the same drive.
 
-docs/placement.md has the method.
+docs/performance.md has the method.
 """
 
 import contextlib
