@@ -27,11 +27,6 @@ constexpr int kMaxDepth = 8;
 /// Ends a walk at its visitor's wish. No system call gives it.
 constexpr int kStopped = -1;
 
-std::string_view FolderOf(std::string_view name) {
-  const size_t slash = name.rfind('/');
-  return name.substr(0, slash == std::string_view::npos ? 0 : slash);
-}
-
 std::string LeafOf(std::string_view name) { return std::string(name.substr(name.rfind('/') + 1)); }
 
 /// Nothing is there, or a link or a socket is, or something other than a folder is on the way.
@@ -226,6 +221,8 @@ class DirectoryStore final : public ObjectStore {
       const SysResult<T> done = InTime(deadline).and_then([&] { return step(*connection); });
       if (done) return done.map_error([](int) { return Error{}; });
       error = done.error();
+      // The client may still reach a deleted folder through what it remembers of the parent.
+      if (error == ESTALE) RefreshFolders(connection->root.folder, FolderOf(name));
     }
     return Fail(error == ETIMEDOUT ? ErrorCode::kTimeout : ErrorCode::kIo, "cannot {} {}: {}{}",
                 action, (connection->root.path / name).native(), ErrnoText(error),

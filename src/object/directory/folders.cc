@@ -12,6 +12,11 @@
 
 namespace kvtier {
 
+std::string_view FolderOf(std::string_view name) {
+  const size_t slash = name.rfind('/');
+  return name.substr(0, slash == std::string_view::npos ? 0 : slash);
+}
+
 SysResult<struct statx> Inspect(const Descriptor& at, const char* leaf, int sync) {
   constexpr unsigned kWanted =
       STATX_TYPE | STATX_MODE | STATX_UID | STATX_NLINK | STATX_INO | STATX_SIZE | STATX_MTIME;
@@ -56,6 +61,11 @@ SysResult<Descriptor> EnterFolders(const Descriptor& root, std::string_view fold
     at = std::move(*next);
   }
   return at;
+}
+
+void RefreshFolders(const Descriptor& root, std::string_view folders) {
+  if (!folders.empty()) RefreshFolders(root, FolderOf(folders));
+  (void)EnterFolders(root, folders, IfMissing::kFail).and_then(Refresh);
 }
 
 SysResult<> ReadFolder(const Descriptor& folder, const EntryVisitor& visit) {

@@ -23,6 +23,9 @@ inline tl::unexpected<int> Errno(int error = errno) { return tl::unexpected(erro
 
 enum class IfMissing : uint8_t { kFail, kCreate };
 
+/// All but the last part of a name.
+std::string_view FolderOf(std::string_view name);
+
 /// statx() of `leaf`, or of `at` itself if that is "". `sync` is one of AT_STATX_*.
 SysResult<struct statx> Inspect(const Descriptor& at, const char* leaf, int sync);
 
@@ -38,6 +41,9 @@ SysResult<Descriptor> EnterFolder(const Descriptor& parent, const std::string& l
 /// The same for folders joined by "/". With none it opens `root` again.
 SysResult<Descriptor> EnterFolders(const Descriptor& root, std::string_view folders,
                                    IfMissing if_missing);
+
+/// Refreshes `root` and each of `folders`, as far as they exist.
+void RefreshFolders(const Descriptor& root, std::string_view folders);
 
 /// Takes a leaf and its DT_* type.
 using EntryVisitor = std::function<SysResult<>(const char* leaf, unsigned char type)>;

@@ -37,6 +37,9 @@ Result<Site> FindSite(const fs::path& path, const fs::path& mount) {
   KVTIER_TRY(required);
   auto nearest = OpenNearestFolder(path);
   KVTIER_TRY(nearest);
+  // An NFS client opens a folder that another host has deleted, until it is made to ask about it.
+  if (!Refresh(nearest->folder)) nearest = OpenNearestFolder(path);
+  KVTIER_TRY(nearest);
   const auto mounts = MountsUnder(nearest->folder);
   KVTIER_TRY(mounts);
   if (mount.empty()) {
