@@ -26,7 +26,7 @@ CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
 WORKERS := --numprocesses 4 --dist worksteal
 
-.PHONY: help build demo bench bench-codec bench-placement bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-engines test-packaging test-sanitizers lint \
+.PHONY: help build demo bench bench-codec bench-placement bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-guest test-engines test-packaging test-sanitizers lint \
   fuzz format wheel clean packages
 .NOTPARALLEL:
 
@@ -88,6 +88,13 @@ test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GP
 	.venv/bin/cmake --build build/dev --target kvtier_gpu_hardware_tests
 	build/dev/tests/gpu/kvtier_gpu_hardware_tests
 	.venv/bin/python -m pytest tests/gpu
+
+build/guest/initramfs.cpio: scripts/guest/build scripts/guest/init
+	scripts/guest/build $(@D)
+
+test-guest: build build/guest/initramfs.cpio ## Test on real NFS mounts, in a QEMU guest; ARGS go to pytest
+	@scripts/apt-install qemu-system-x86 e2fsprogs
+	scripts/guest/run build/guest .venv/bin/python -m pytest tests/guest $(ARGS)
 
 ENGINES = $(basename $(notdir $(wildcard scripts/engines/*.txt)))
 
