@@ -2,8 +2,6 @@
 
 import email.utils
 import os
-import ssl
-import subprocess
 import threading
 import time
 from contextlib import closing
@@ -15,6 +13,7 @@ from processes import descriptors, eventually, in_child
 from s3_proxy import Proxy, Response, error
 from s3_server import KMS_KEY, ROOT
 from support import MIB, MISS, OK, memory_tier, payload, read
+from tls import self_signed
 
 from kvtier import Status
 
@@ -282,12 +281,7 @@ def test_a_wrong_region_is_told_the_right_one(join, bucket, proxy):
 
 
 def test_tls_is_verified_against_the_ca_bundle(join, bucket, tmp_path, monkeypatch):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1"]
-    subprocess.run([*request.split(), *names, "-keyout", key, "-out", certificate], check=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = self_signed(tmp_path)
     with closing(Proxy(bucket.server, tls)) as secure:
         refused = join(memory_tier(), endpoint_url=secure.url)
         assert "certificate" in tier_of(refused, "s3")["reason"]
