@@ -31,7 +31,7 @@ class Server:
             touch /var/lib/nfs/etab /var/lib/nfs/rmtab
             exportfs -i -o rw,insecure,no_subtree_check,no_root_squash,fsid=0 '*:{DISK}'
             exportfs -i -o rw,insecure,no_subtree_check,root_squash,fsid=1 '*:{DISK}/squashed'
-            grep -q ^_rpc: /etc/passwd || echo _rpc:x:990:65534::/run/rpcbind:/bin/false >>/etc/passwd
+            grep -q ^_rpc: /etc/passwd || echo _rpc:x:990:65534::/:/bin/false >>/etc/passwd
             rpcbind
             rpc.mountd
         """)

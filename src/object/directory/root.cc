@@ -16,6 +16,14 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kRootName = "kvtier-objects-1";
 
+/// An NFS client opens a folder that another host has deleted, until it asks about the parent.
+Result<NearestFolder> OpenNearestAfresh(const fs::path& path) {
+  auto nearest = OpenNearestFolder(path);
+  if (!nearest || Refresh(nearest->folder) || !path.has_relative_path()) return nearest;
+  (void)OpenNearestAfresh(path.parent_path());
+  return OpenNearestFolder(path);
+}
+
 /// The id of the mount at `point`.
 Result<uint64_t> RequireMountPoint(const fs::path& point) {
   const auto nearest = OpenNearestFolder(point);
@@ -35,10 +43,7 @@ Result<uint64_t> RequireMountPoint(const fs::path& point) {
 Result<Site> FindSite(const fs::path& path, const fs::path& mount) {
   const auto required = mount.empty() ? Result<uint64_t>(0) : RequireMountPoint(mount);
   KVTIER_TRY(required);
-  auto nearest = OpenNearestFolder(path);
-  KVTIER_TRY(nearest);
-  // An NFS client opens a folder that another host has deleted, until it is made to ask about it.
-  if (!Refresh(nearest->folder)) nearest = OpenNearestFolder(path);
+  auto nearest = OpenNearestAfresh(path);
   KVTIER_TRY(nearest);
   const auto mounts = MountsUnder(nearest->folder);
   KVTIER_TRY(mounts);
