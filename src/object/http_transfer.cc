@@ -136,8 +136,11 @@ Result<HttpResponse> HttpTransfer::Finish(CURLcode code) {
   request_ = nullptr;
   if (code == CURLE_OK || filled_) return std::move(response_);
   if (too_long_) return Fail(ErrorCode::kIo, "the server's answer is too long");
-  return Fail(IsPermanent(code) ? ErrorCode::kConfig : ErrorCode::kIo, "{}",
-              error_[0] != '\0' ? error_.data() : curl_easy_strerror(code));
+  // libcurl quotes the whole of a proxy's URL that it cannot use, password and all.
+  std::string_view text = error_[0] != '\0' ? error_.data() : curl_easy_strerror(code);
+  if (text.starts_with("Unsupported proxy"))
+    text = "libcurl cannot use the proxy's URL; check http_proxy, https_proxy and all_proxy";
+  return Fail(IsPermanent(code) ? ErrorCode::kConfig : ErrorCode::kIo, "{}", text);
 }
 
 template <auto Method>
