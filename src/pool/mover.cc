@@ -83,7 +83,11 @@ class Mover::Queue final : public Outlet {
  private:
   /// Needs the mutex.
   void Rouse() {
-    if (!thread_.joinable() && !stopping_) thread_ = StartThread("kvtier-mover", [this] { Run(); });
+    // This runs in destructors too. If no thread can be started, the next block tries again.
+    if (!thread_.joinable() && !stopping_) {
+      Survive("starting a thread",
+              [this] { thread_ = StartThread("kvtier-mover", [this] { Run(); }); });
+    }
     changed_.notify_all();
   }
 

@@ -119,15 +119,13 @@ class ExtentTier final : public Tier {
 
   void Release(std::span<Lease* const> leases) override {
     if (std::ranges::none_of(leases, [](const Lease* lease) { return bool(*lease); })) return;
-    auto lock = inventory_.Lock();
+    const auto lock = inventory_.Lock();
     for (Lease* lease : leases) {
       if (*lease) inventory_.Unpin(lease->slot, lease->lent);
       *lease = {};
     }
     // Only now can the blocks that took it past its watermark depart.
-    const bool high = inventory_.must_sink();
-    lock.unlock();
-    if (Outlet* outlet = outlet_; high && outlet != nullptr) outlet->Wake();
+    if (Outlet* outlet = outlet_; outlet != nullptr && inventory_.must_sink()) outlet->Wake();
   }
 
   void Reserve(std::span<WriteOp* const> ops) override {
@@ -141,7 +139,10 @@ class ExtentTier final : public Tier {
       outlet->Wake();
   }
 
-  void SpillTo(Outlet* outlet) override { outlet_ = outlet; }
+  void SpillTo(Outlet* outlet) override {
+    const auto lock = inventory_.Lock();  // A view may be released while its pool is closing.
+    outlet_ = outlet;
+  }
 
   std::vector<Departure> TakeDepartures(uint64_t max_bytes) override {
     const bool sink = outlet_.load()->open();
