@@ -24,6 +24,38 @@ Result<> AwaitOtherHosts(Pool& pool, Deadline deadline) {
   return {};
 }
 
+Result<> RemoveEverywhere(Pool& pool, ScopeStamp stamp, std::span<const Digest> digests,
+                          std::span<uint8_t> found, Deadline deadline) {
+  // Every step is tried, so that a failure leaves as little as it can.
+  Result<> outcome = pool.stack().AwaitRecovery(deadline);
+  const auto note = [&](const Result<>& step) {
+    if (outcome) outcome = step;
+  };
+  note(pool.RemoveLocally(stamp, digests, found, deadline));
+  for (ObjectTier* tier : pool.stack().shared()) {
+    note(tier->Erase(stamp, digests, found, deadline));
+    note(tier->Sync(deadline));
+  }
+  for (Liaison& liaison : pool.liaisons()) note(liaison.PostRemoval(stamp, digests, deadline));
+  return outcome ? AwaitOtherHosts(pool, deadline) : outcome;
+}
+
+/// Another host may have uploaded a block before it heard, and stopped before taking it back. A
+/// third may have read it since, so all of them are told again.
+Result<> RemoveStragglers(Pool& pool, ScopeStamp stamp, std::span<const Digest> digests,
+                          Deadline deadline) {
+  std::vector<uint8_t> found(digests.size());
+  for (ObjectTier* tier : pool.stack().shared())
+    KVTIER_TRY(tier->Erase(stamp, digests, found, deadline));
+  std::vector<Digest> stragglers;
+  for (size_t i = 0; i < digests.size(); ++i) {
+    if (found[i] != 0) stragglers.push_back(digests[i]);
+  }
+  if (stragglers.empty()) return {};
+  return RemoveEverywhere(pool, stamp, stragglers, std::span(found).first(stragglers.size()),
+                          deadline);
+}
+
 }  // namespace
 
 Statuses Session::Remove(Keys keys, Deadline deadline) {
@@ -33,22 +65,9 @@ Statuses Session::Remove(Keys keys, Deadline deadline) {
   std::vector<Digest> digests(keys.size());
   stack.DigestAll(*scope, keys, digests);
   std::vector<uint8_t> found(keys.size());
-  // Every step is tried, so that a failure leaves as little as it can.
-  Result<> outcome = stack.AwaitRecovery(deadline);
-  const auto note = [&](const Result<>& step) {
-    if (outcome) outcome = step;
-  };
-  {
-    const Removals::Removal removal(stack.removals(), digests);
-    note(pool_->RemoveLocally(scope->stamp(), digests, found, deadline));
-    for (ObjectTier* tier : stack.shared()) {
-      note(tier->Erase(scope->stamp(), digests, found, deadline));
-      note(tier->Sync(deadline));
-    }
-  }
-  for (Liaison& liaison : pool_->liaisons())
-    note(liaison.PostRemoval(scope->stamp(), digests, deadline));
-  if (outcome) outcome = AwaitOtherHosts(*pool_, deadline);
+  const Removals::Removal removal(stack.removals(), digests);
+  Result<> outcome = RemoveEverywhere(*pool_, scope->stamp(), digests, found, deadline);
+  if (outcome) outcome = RemoveStragglers(*pool_, scope->stamp(), digests, deadline);
   if (!outcome) {
     Warn("removed blocks may come back: {}", outcome.error().message);
     Statuses failed(keys.size(), StatusFor(outcome.error()));

@@ -165,3 +165,20 @@ def test_a_host_that_has_closed_is_not_waited_for(start, export):
     assert one.remove(KEYS[:1]) == [MISS]
     start("other", shared_poll_s=60)
     assert one.remove(KEYS[:1]) == [Status.TIMEOUT]
+
+
+def test_what_a_host_uploads_and_closes_without_hearing_is_removed_too(
+    host, start, export, tmp_path
+):
+    with host.open(on_new_host(disk_tier(tmp_path / "other"))) as before:
+        put(before, KEYS)
+    one, other = start("one"), start("other", shared_poll_s=1.5)
+    removing = threading.Thread(target=one.remove, args=(KEYS,))
+    removing.start()
+    eventually(lambda: objects_in(export, "log"))
+    hits(other, KEYS)  # It finds that the shared tier lacks them.
+    other.close()
+    bystander = start("bystander")
+    hits(one, KEYS), hits(bystander, KEYS)
+    removing.join()
+    assert (hits(one, KEYS), hits(bystander, KEYS), objects_in(export)) == (0, 0, [])
