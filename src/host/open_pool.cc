@@ -62,7 +62,7 @@ class Opener {
         return tl::unexpected(applied.error());
       }
     }
-    for (Liaison& liaison : pool->liaisons()) liaison.AwaitStart(Now() + kProbePatience);
+    for (Liaison& liaison : pool->liaisons()) liaison.AwaitStart();
     for (ObjectTier* tier : pool->stack().shared()) tier->janitor().AwaitScan(patience);
     for (Latecomer::Place& place : std::exchange(late_, {}))
       pool->Keep(std::make_shared<Latecomer>(std::move(place), local_, *pool, directories));

@@ -63,7 +63,9 @@ void Liaison::Stop() {
   tier_.gateway().Stop();
 }
 
-void Liaison::AwaitStart(Deadline deadline) {
+void Liaison::AwaitStart() {
+  // The store has kProbePatience. The rest is for drives that have removals to catch up on.
+  const Deadline deadline = Deadlines(pool_.timeouts()).Flush() + kProbePatience;
   std::unique_lock lock(mutex_);
   changed_.wait_until(lock, deadline, [&] { return !probed_; });
 }
@@ -89,18 +91,25 @@ void Liaison::Run() {
 
 Result<> Liaison::Attend() {
   Gateway& gateway = tier_.gateway();
-  if (gateway.barred()) return {};
+  if (gateway.barred()) {
+    (void)Listen();  // Its log may work though its blocks do not, and others count on being heard.
+    return {};
+  }
   const bool was_usable = gateway.usable();
   if (!was_usable && !probed_) KVTIER_TRY(tier_.board().Probe(Now() + kProbePatience));
+  KVTIER_TRY(Listen());
+  if (!was_usable) gateway.Admit();
+  return {};
+}
+
+Result<> Liaison::Listen() {
   if (Now() >= next_sign_in_) {
     KVTIER_TRY(tier_.board().SignIn(Now() + kProbePatience));
     next_sign_in_ = Now() + Board::kSignInPeriod;
     (void)tier_.board().OthersPoll(Now() + kProbePatience);  // It clears away hosts that died.
   }
   const std::scoped_lock lock(exchange_mutex_);
-  KVTIER_TRY(CatchUp(Now() + kProbePatience));
-  if (!was_usable) gateway.Admit();
-  return {};
+  return CatchUp(Now() + kProbePatience).map([](const auto&) {});
 }
 
 Result<> Liaison::CheckUsable() const {

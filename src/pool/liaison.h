@@ -39,7 +39,7 @@ class Liaison {
   void Stop();
 
   /// Waits for its first attempt to catch up, if the tier had passed its probe.
-  void AwaitStart(Deadline deadline);
+  void AwaitStart();
   /// Catches up now, and posts this host's clears.
   Result<> Exchange(Deadline deadline);
   Result<> PostRemoval(ScopeStamp stamp, std::span<const Digest> digests, Deadline deadline);
@@ -56,6 +56,8 @@ class Liaison {
  private:
   void Run();
   Result<> Attend();
+  /// Stays signed in, and catches up.
+  Result<> Listen();
   /// These need `exchange_mutex_`.
   Result<std::vector<Notice>> CatchUp(Deadline deadline);
   Result<> ExchangeClears(std::vector<Notice>& notices, Deadline deadline);

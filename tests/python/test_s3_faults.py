@@ -148,3 +148,39 @@ def test_a_server_that_hangs_up_raises_no_sigpipe_and_holds_up_no_exit(bucket, p
         store.submit_get(["key"], [bytearray(1)])
     """
     assert run_python(source, on_new_host(bucket.tier(proxy))) == "False\n"
+
+
+def test_a_tier_that_passes_its_probe_and_stalls_again_stays_out_longer(host, bucket, proxy):
+    store = host.open(on_new_host(bucket.tier(proxy), timeouts={"call_s": CALL_S}))
+    proxy.fail("silent", when=lambda request: request.is_for_block)
+    for _ in range(2):
+        eventually(lambda: tier_of(store, "s3")["state"] == "ready")
+        start = time.monotonic()
+        assert store.lookup(["new"]) == 0
+    proxy.heal()
+    eventually(lambda: tier_of(store, "s3")["state"] == "ready")
+    assert time.monotonic() - start > 3 * CALL_S
+
+
+def test_a_host_whose_breaker_is_open_still_hears_of_removals(host, bucket, proxy):
+    breaker = {"circuit_breaker": {"open_s": 600}}
+    store = host.open(on_new_host(memory_tier(), bucket.tier(proxy), backpressure=breaker))
+    other, keys = host.open(on_new_host(bucket.tier())), chain("a")
+    put(store, keys)
+    store.flush()
+    proxy.fail("403", when=lambda request: request.is_for_block)
+    assert hits(store, chain("absent", 64)) == 0
+    assert tier_of(store, "s3")["state"] == "degraded"
+    assert all(other.remove(keys))
+    eventually(lambda: tier_of(store, "dram")["blocks"] == 0)
+    assert tier_of(store, "s3")["state"] == "degraded"
+
+
+def test_the_password_of_a_malformed_proxy_is_not_shown(host, bucket, proxy, monkeypatch, capfd):
+    monkeypatch.delenv("no_proxy")
+    monkeypatch.delenv("NO_PROXY", raising=False)
+    monkeypatch.setenv("http_proxy", proxy.url.replace("http://", "htp://me:hunter2@"))
+    tier = tier_of(host.open(on_new_host(memory_tier(), bucket.tier())), "s3")
+    assert tier["state"] == "skipped"
+    assert "proxy" in tier["reason"]
+    assert "hunter2" not in tier["reason"] + capfd.readouterr().err

@@ -15,6 +15,7 @@ constexpr size_t kControlThreads = 16;
 constexpr size_t kChoreThreads = 2;
 /// How soon a waiting call notices that the store has been taken out of use.
 constexpr auto kGlance = std::chrono::milliseconds(20);
+constexpr int kFirstBarStalls = 8;
 constexpr auto kFarewell = std::chrono::milliseconds(500);
 
 }  // namespace
@@ -23,6 +24,7 @@ Gateway::Gateway(std::string name, std::unique_ptr<ObjectStore> store, uint32_t 
                  BreakerConfig breaker, std::chrono::nanoseconds stall, Clock clock)
     : name_(std::move(name)),
       stall_(stall),
+      longest_bar_(Seconds(breaker.open_s)),
       site_(new Site{std::move(store)}),
       breaker_(fmt::format("tier \"{}\"", name_), breaker, std::move(clock)) {
   site_->crews = {std::make_unique<Crew>(*site_->store, "kvtier-ask", parallelism),
@@ -79,15 +81,30 @@ Result<> Gateway::Run(Lane lane, size_t count, Deadline deadline, Step step) {
     if (breaker_.open()) admitted_ = false;
     const bool whole = tally.finished && tally.outcome;
     if (!whole && Now() - start >= stall_ && crew.last_success.load() < start && Serves(lane))
-      Exclude(tally.outcome ? "it does not answer" : tally.outcome.error().message);
+      NoteStall(tally.outcome ? "it does not answer" : tally.outcome.error().message);
   }
   KVTIER_TRY(tally.outcome);
   if (tally.finished && posted) return {};
   return Now() >= deadline ? fail_late() : fail_unusable();
 }
 
+/// A store may pass its probes and still stall on blocks, and each stall costs some call its whole
+/// deadline. So one that soon stalls again is kept out for longer each time.
+void Gateway::NoteStall(const std::string& reason) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!admitted_.exchange(false)) return;
+    const bool relapse = Now() < barred_until_.load() + longest_bar_;
+    bar_ = relapse ? std::min(std::max(2 * bar_, kFirstBarStalls * stall_), longest_bar_)
+                   : std::chrono::nanoseconds();
+    barred_until_ = Now() + bar_;
+  }
+  Exclude(reason);
+}
+
 void Gateway::Admit() {
   const std::scoped_lock lock(mutex_);
+  if (barred()) return;
   if (!admitted_.exchange(true) && !reason_.empty()) Warn("tier \"{}\" is in use again", name_);
   ever_admitted_ = true;
   reason_.clear();

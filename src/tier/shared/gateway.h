@@ -57,8 +57,8 @@ class Gateway {
   }
 
   [[nodiscard]] bool usable() const { return admitted_ && !breaker_.open(); }
-  /// Whether too many errors keep it out for now, whatever a probe would say.
-  [[nodiscard]] bool barred() const { return breaker_.open(); }
+  /// Whether too many errors or stalls keep it out for now, whatever a probe would say.
+  [[nodiscard]] bool barred() const { return breaker_.open() || Now() < barred_until_.load(); }
   void Admit();
   void Exclude(const std::string& reason);
   /// Why it is not usable.
@@ -88,9 +88,11 @@ class Gateway {
   [[nodiscard]] bool Serves(Lane lane) const {
     return !stopped_ && (lane == Lane::kControl || usable());
   }
+  void NoteStall(const std::string& reason);
 
   const std::string name_;
   const std::chrono::nanoseconds stall_;
+  const std::chrono::nanoseconds longest_bar_;
   std::shared_ptr<Site> site_;
   CircuitBreaker breaker_;
   std::atomic<bool> admitted_ = false;
@@ -98,6 +100,8 @@ class Gateway {
   std::atomic<bool> stopped_ = false;
   std::mutex mutex_;
   std::string reason_;
+  std::chrono::nanoseconds bar_{};  // What the last stall earned.
+  std::atomic<TimePoint> barred_until_ = TimePoint::min();
   std::array<Counter, kLanes> requests_;
   Counter failures_;
 };
