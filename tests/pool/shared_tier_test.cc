@@ -12,7 +12,7 @@ constexpr size_t kSize = 300 * kKiB;
 
 class SharedTier : public Rig {
  protected:
- void TearDown() override { Heal(); }
+  void TearDown() override { Heal(); }
 
   void Heal() { faults().hold_reads = faults().hold_writes = faults().fail = false; }
   StoreFaults& faults() { return *store_faults_; }
