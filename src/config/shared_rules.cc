@@ -74,13 +74,7 @@ void CheckRest(const OntapRestConfig& rest, std::string_view section) {
 
 void CheckOntap(const OntapConfig& ontap, std::string_view section) {
   CheckNoControls(section, "qos_policy", ontap.qos_policy);
-  if (ontap.rest) {
-    CheckRest(*ontap.rest, At(section, "rest").key);
-  } else if (!ontap.qos_policy.empty() || ontap.prefer_nearest_flexcache) {
-    const std::string_view key =
-        ontap.qos_policy.empty() ? "prefer_nearest_flexcache" : "qos_policy";
-    throw Problem(At(section, key), "{} needs rest, the array's management API", key);
-  }
+  if (ontap.rest) CheckRest(*ontap.rest, At(section, "rest").key);
 }
 
 void CheckPrefix(const std::string& prefix, std::string_view section) {

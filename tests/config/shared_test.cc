@@ -103,8 +103,6 @@ TEST_F(ConfigShared, BadValuesAreNamed) {
                     {WithS3("parallelism: 0"), "from 1 to 1024"},
                     {WithS3("mount: /m"), "belongs in a filesystem, nvme, nfs or ontap tier"},
                     {WithOntap("protocol: pnfs-rdma"), "did you mean \"pnfs_rdma\"?"},
-                    {WithOntap("qos_policy: gold"), "qos_policy needs rest"},
-                    {WithOntap("prefer_nearest_flexcache: yes"), "flexcache needs rest"},
                     {WithOntap("rest: {svm: a}"), "rest needs a host"}});
   ExpectRefused(1, {{"storage: {shared_poll_s: 0.01}", "seconds from 0.05 to 60"}});
 }

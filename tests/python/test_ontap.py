@@ -82,6 +82,11 @@ def test_a_mount_that_lacks_the_protocol_costs_a_warning(one, tmp_path, logged):
     assert logged(FAIL_SAFE)
 
 
+def test_what_needs_the_api_costs_a_warning_without_it(one, tmp_path, logged):
+    assert works(one.open(ontap_tier(tmp_path / "mnt", prefer_nearest_flexcache=True)))
+    assert logged("no effect without rest")
+
+
 def test_the_policy_goes_to_the_mounted_volume_alone_and_once(one, api, tmp_path, logged):
     api.policies = {policy := 'go"ld*'}
     tier = ontap_tier(tmp_path / "mnt", rest=api.settings, qos_policy=policy)

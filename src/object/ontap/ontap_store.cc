@@ -39,6 +39,8 @@ class OntapMount {
     }
     if (shortfall) WarnOnce(*shortfall + "; continuing with plain NFS/file I/O (fail-safe)");
     auto root = OpenRoot(std::move(*site));
+    if (!rest_ && (!tier_.ontap.qos_policy.empty() || tier_.ontap.prefer_nearest_flexcache))
+      WarnOnce("qos_policy and prefer_nearest_flexcache have no effect without rest");
     if (!root || !rest_) return root;
 
     if (!tier_.ontap.qos_policy.empty()) std::call_once(qos_once_, [&] { StartQos(*root); });
