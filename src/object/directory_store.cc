@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -52,6 +54,12 @@ SysResult<Found> OrAbsent(SysResult<Found> found) {
   return found || !MeansAbsent(found.error()) ? found : Found();
 }
 
+/// Of the filesystems that have direct I/O, NFS does.
+bool TakesAnyAlignment(const Descriptor& folder) {
+  struct statfs info{};
+  return fstatfs(folder.get(), &info) == 0 && info.f_type == NFS_SUPER_MAGIC;
+}
+
 /// What one Connect() found. Calls that are under way keep theirs.
 struct Connection {
   explicit Connection(Root opened) : root(std::move(opened)) {}
@@ -60,7 +68,7 @@ struct Connection {
   const bool nfs = root.mount.IsNfs();
   /// Objects never change, so what an NFS client knows of a file stays true.
   const int trust = nfs ? AT_STATX_DONT_SYNC : AT_STATX_SYNC_AS_STAT;
-  Publisher publisher;
+  Publisher publisher{TakesAnyAlignment(root.folder)};
 };
 
 class DirectoryStore final : public ObjectStore {
@@ -285,13 +293,10 @@ class DirectoryStore final : public ObjectStore {
       if (wrote < 0) return Errno();
       bytes = bytes.subspan(wrote);
     }
-    // It sends no more than close() would, which under a write delegation does not wait.
-    if (c.nfs && fdatasync(draft.get()) != 0) return Errno();
-    if (!large) return {};
+    if (c.nfs || !large) return {};  // A direct write to NFS returns once it is committed.
     // The next object then reuses these pages. Filling new ones took longer than the write.
     constexpr unsigned kWriteOut = SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
-    if (!c.nfs && sync_file_range(draft.get(), 0, 0, kWriteOut) != 0 && errno != ENOSYS)
-      return Errno();
+    if (sync_file_range(draft.get(), 0, 0, kWriteOut) != 0 && errno != ENOSYS) return Errno();
     posix_fadvise(draft.get(), 0, 0, POSIX_FADV_DONTNEED);
     return {};
   }

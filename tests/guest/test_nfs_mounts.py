@@ -146,7 +146,7 @@ def test_round_trips(host, mounts, settings):
     first, second = mounts["tcp"]
     buffers = [bytearray(4) for _ in keys]
     assert each(second, lambda: not any(other.contains(unseen))) == 2
-    assert each(first, lambda: all(one.put(keys, [b"data"] * 100, chain=False))) == 5
+    assert each(first, lambda: all(one.put(keys, [b"data"] * 100, chain=False))) == 6
     assert each(second, lambda: all(other.get(keys, buffers))) in (3, 4)
 
 
@@ -272,20 +272,21 @@ def test_a_process_that_was_reading_can_exit_while_the_server_is_down(
         assert engine.wait(30) == 0
 
 
-def test_a_process_whose_server_stops_in_mid_write(host, server, mounts, settings, folder):
+def test_a_process_whose_server_stops_in_mid_write_can_spawn_and_exit(
+    host, server, mounts, settings, folder
+):
     (mounts["tcp"][0] / "grace").touch()
     engine = host.engine().open(settings(mounts["tcp"][0], timeouts=SHORT | {"call_s": 10}))
     engine.send("""
         data = os.urandom(8 << 20)
-        for i in range(20):
-            if not all(store.put([f"{i}/{k}" for k in range(16)], [data] * 16)):
-                break
+        while any(store.put([os.urandom(8) for _ in range(4)], [data] * 4)):
+            pass
     """)
-    eventually(lambda: len(list((DISK / folder).rglob("blocks/*/.draft-*"))) > 8)
+    eventually(lambda: list((DISK / folder).rglob("blocks/*/.draft-*")))
     with stopped(server), within(10 + SHORT["flush_s"]):
         engine.receive()
         with contextlib.suppress(kvtier.StoreError):
             engine("store.close()")
+        engine.send(SPAWN)
         engine.stdin.close()
-    # The kernel keeps it until its dirty pages are written: see docs/nfs.md.
-    assert engine.wait(60) == 0
+        assert engine.wait(30) == 0

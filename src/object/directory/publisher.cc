@@ -31,7 +31,8 @@ SysResult<struct statx> InspectAfresh(const Descriptor& folder, const char* leaf
 
 }  // namespace
 
-Publisher::Publisher() : id_(RandomId()) {}
+Publisher::Publisher(bool direct)
+    : id_(RandomId()), draft_flags_(O_WRONLY | O_CREAT | (direct ? O_DIRECT : 0)) {}
 
 std::string Publisher::NewDraftName() {
   return fmt::format("{}{:016x}{:016x}", kDraftPrefix, id_, drafts_++);
@@ -47,7 +48,7 @@ SysResult<bool> Publisher::Publish(const Descriptor& folder, const std::string& 
                                    const Check& still_wanted) {
   const std::string draft = NewDraftName();
   // The name is unique, and on NFS O_EXCL would cost a round trip to set the file's times.
-  auto file = OpenIn(folder, draft.c_str(), O_WRONLY | O_CREAT);
+  auto file = OpenIn(folder, draft.c_str(), draft_flags_);
   KVTIER_TRY(file);
   bool draft_remains = true;
   const auto publish = [&]() -> SysResult<bool> {

@@ -17,7 +17,9 @@ class Publisher {
   using Filler = std::function<SysResult<>(const Descriptor& draft)>;
   using Check = std::function<SysResult<>()>;
 
-  Publisher();
+  /// With `direct`, drafts bypass the page cache. Dirty pages on a hard mount whose server is down
+  /// would keep the process from exiting, and from starting a child.
+  explicit Publisher(bool direct);
 
   /// False if it kept a file that was there. `still_wanted` is asked just before the file appears.
   SysResult<bool> Publish(const Descriptor& folder, const std::string& leaf, IfPresent if_present,
@@ -37,6 +39,7 @@ class Publisher {
   SysResult<> NameIfNew(const Descriptor& folder, const char* draft, const char* leaf);
 
   const uint64_t id_;
+  const int draft_flags_;
   std::atomic<uint64_t> drafts_ = 0;
   std::atomic<Method> method_ = Method::kRenameIfNew;
 };

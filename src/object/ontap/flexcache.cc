@@ -77,7 +77,7 @@ Result<std::optional<Root>> FindNearestFlexCache(OntapRest& rest, const Root& or
   KVTIER_TRY(mounts);
 
   // Names can mislead, but a clone, a snapshot or another volume's cache lacks a file this new.
-  const std::string witness = Publisher().NewDraftName();
+  const std::string witness = Publisher(false).NewDraftName();
   if (const auto made = OpenIn(origin.folder, witness.c_str(), O_WRONLY | O_CREAT); !made) {
     return FailErrno("write in", origin.path.native(), made.error());
   }
