@@ -171,7 +171,7 @@ uint64_t Janitor::EvictDownTo(uint64_t keep_bytes, Deadline deadline) {
 int64_t Janitor::MeasureRoom(Lane lane, Deadline deadline) {
   const auto space = gateway_.Ask<std::optional<VolumeSpace>>(
       lane, deadline, [](ObjectStore& store) { return store.Space(); });
-  if (!space) return 0;
+  if (!space) return INT64_MAX / 2;
   if (!*space) return room_bytes_ = INT64_MAX / 2;
   // Whatever min_free_gb says, others' writes to the volume should not be the first to fail.
   const uint64_t floor =

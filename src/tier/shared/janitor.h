@@ -47,7 +47,8 @@ class Janitor {
   void Run();
   void Scan();
   void Sweep();
-  /// How many more bytes the volume may take, or must give up if negative. 0 if it cannot say.
+  /// How many more bytes the volume may take, or must give up if negative. If it cannot say,
+  /// nothing is evicted for it.
   int64_t MeasureRoom(Lane lane, Deadline deadline);
   /// These two return how many bytes they freed.
   uint64_t EvictBytes(uint64_t bytes, Deadline deadline);
