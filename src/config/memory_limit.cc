@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <charconv>
 #include <fstream>
-#include <iterator>
 #include <limits>
 #include <optional>
-#include <sstream>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "base/filesystem.h"
+#include "base/mounts.h"
 
 namespace kvtier::config {
 namespace {
@@ -23,11 +24,6 @@ std::vector<std::string> Lines(const fs::path& file) {
   std::vector<std::string> lines;
   for (std::string line; std::getline(stream, line);) lines.push_back(line);
   return lines;
-}
-
-std::vector<std::string> Words(const std::string& line) {
-  std::istringstream stream(line);
-  return {std::istream_iterator<std::string>(stream), {}};
 }
 
 /// The number after `label` on a line of `file`, times `scale`. "max" is no limit.
@@ -81,16 +77,12 @@ uint64_t BranchLimit(fs::path group, const fs::path& relative) {
 
 uint64_t MemoryLimitBytes(const fs::path& root) {
   uint64_t limit = ReadLimit(root / "proc/meminfo", "MemTotal:", 1024);
-  for (const std::string& line : Lines(root / "proc/self/mountinfo")) {
-    if (line.find(" - cgroup") == std::string::npos) continue;
-    // id parent device mounted-group mount-point options [tags...] - type source controllers
-    const std::vector<std::string> words = Words(line);
-    if (words.size() < 10) continue;
-    const bool v2 = words[words.size() - 3] == "cgroup2";
-    if (!v2 && !ListsMemory(words.back())) continue;
+  for (const Mount& mount : ParseMounts(ReadFile(root / "proc/self/mountinfo").value_or(""))) {
+    const bool v2 = mount.type == "cgroup2";
+    if (!v2 && !(mount.type == "cgroup" && mount.Option("memory"))) continue;
     if (const std::optional<fs::path> group = OwnGroup(root, v2)) {
-      const fs::path mount_point = root / fs::path(words[4]).relative_path();
-      limit = std::min(limit, BranchLimit(mount_point, group->lexically_relative(words[3])));
+      limit = std::min(limit, BranchLimit(root / mount.point.relative_path(),
+                                          group->lexically_relative(mount.root)));
     }
   }
   return limit;

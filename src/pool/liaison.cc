@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/thread.h"
 #include "pool/pool.h"
 
@@ -256,7 +257,7 @@ Result<> Liaison::PostRemoval(ScopeStamp stamp, std::span<const Digest> digests,
     for (size_t i = 0; i < plain.size(); ++i) plain[i] = digests[i] ^ stamp.Salt();
     digests = digests.subspan(plain.size());
     const Notice& notice =
-        notices->emplace_back(Notice{Kind::kRemove, stamp.id, number, RandomNumber()});
+        notices->emplace_back(Notice{Kind::kRemove, stamp.id, number, RandomId()});
     seen_->insert(notice);
     KVTIER_TRY(tier_.board().Post(notice, plain, deadline));
   }

@@ -1,17 +1,15 @@
 #include "pool/writer.h"
 
 #include <algorithm>
-#include <random>
 #include <utility>
+
+#include "base/random.h"
 
 namespace kvtier {
 namespace {
 
 /// Never 0, which callers pass for "any write", and below 2^63, so that signed arrays hold it.
-uint64_t FirstWriteId() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>(1, uint64_t{1} << 62)(source);
-}
+uint64_t FirstWriteId() { return RandomId(uint64_t{1} << 62); }
 
 }  // namespace
 

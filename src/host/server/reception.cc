@@ -3,10 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "host/agreement.h"
 #include "host/token.h"
 
@@ -15,11 +15,6 @@ namespace {
 
 /// Each costs the owner some memory for as long as it runs.
 constexpr size_t kMaxNamespacesPerTenant = 4096;
-
-uint64_t RandomId() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>(1, INT64_MAX)(source);
-}
 
 }  // namespace
 

@@ -4,20 +4,15 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <random>
 
 #include "base/error.h"
+#include "base/random.h"
 
 namespace kvtier {
 namespace {
 
 constexpr std::string_view kDraftPrefix = ".draft-";
 constexpr size_t kDraftDigits = 32;
-
-uint64_t RandomId() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>()(source);
-}
 
 SysResult<> Rename(const Descriptor& folder, const char* from, const char* to, unsigned flags = 0) {
   if (renameat2(folder.get(), from, folder.get(), to, flags) != 0) return Errno();

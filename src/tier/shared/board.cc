@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/random.h"
 #include "block/record.h"
 
 namespace kvtier {
@@ -55,12 +56,11 @@ std::optional<Notice> Notice::Named(std::string_view name) {
 
 Board::Board(Gateway& gateway, std::chrono::nanoseconds poll)
     : gateway_(gateway),
-      host_(
-          JoinName(kHostPrefix, std::array{RandomNumber(), static_cast<uint64_t>(poll.count())})) {}
+      host_(JoinName(kHostPrefix, std::array{RandomId(), static_cast<uint64_t>(poll.count())})) {}
 
 Result<> Board::Probe(Deadline deadline) {
   // It looks like a host that never polls, so that one which a crash leaves behind lapses too.
-  const std::string name = JoinName(kHostPrefix, std::array<uint64_t, 2>{RandomNumber(), 0});
+  const std::string name = JoinName(kHostPrefix, std::array<uint64_t, 2>{RandomId(), 0});
   const auto probe = [=](ObjectStore& store) -> Result<> {
     KVTIER_TRY(store.Connect(deadline));
     KVTIER_TRY(store.Write(name, std::as_bytes(std::span(name)), IfPresent::kKeep, deadline));

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <charconv>
-#include <random>
 
 namespace kvtier {
 namespace {
@@ -40,11 +39,6 @@ bool SplitName(std::string_view name, std::string_view prefix, std::span<uint64_
     std::from_chars(digits, digits + kDigits, numbers[i], 16);
   }
   return name == JoinName(prefix, numbers);
-}
-
-uint64_t RandomNumber() {
-  std::random_device source;
-  return std::uniform_int_distribution<uint64_t>()(source);
 }
 
 }  // namespace kvtier

@@ -30,6 +30,4 @@ std::string JoinName(std::string_view prefix, std::span<const uint64_t> numbers)
 /// The inverse. False unless `name` is exactly what JoinName() would make.
 bool SplitName(std::string_view name, std::string_view prefix, std::span<uint64_t> numbers);
 
-uint64_t RandomNumber();
-
 }  // namespace kvtier
