@@ -169,14 +169,17 @@ uint64_t Janitor::EvictDownTo(uint64_t keep_bytes, Deadline deadline) {
 }
 
 int64_t Janitor::MeasureRoom(Lane lane, Deadline deadline) {
+  const int64_t settled = settled_bytes_;
   const auto space = gateway_.Ask<std::optional<VolumeSpace>>(
       lane, deadline, [](ObjectStore& store) { return store.Space(); });
   if (!space) return INT64_MAX / 2;
-  if (!*space) return room_bytes_ = INT64_MAX / 2;
+  if (!*space) return admissible_bytes_ = INT64_MAX / 2;
   // Whatever min_free_gb says, others' writes to the volume should not be the first to fail.
   const uint64_t floor =
       std::max(config_.min_free_bytes, std::min((*space)->total_bytes / 20, 10 * kGiB));
-  return room_bytes_ = static_cast<int64_t>((*space)->free_bytes - floor);
+  const auto room = static_cast<int64_t>((*space)->free_bytes - floor);
+  admissible_bytes_ = settled + room;
+  return room;
 }
 
 size_t Janitor::Admit(std::span<const uint64_t> totals, Deadline deadline) {
@@ -185,8 +188,12 @@ size_t Janitor::Admit(std::span<const uint64_t> totals, Deadline deadline) {
         std::ranges::upper_bound(totals, static_cast<uint64_t>(std::max<int64_t>(bytes, 0))) -
         totals.begin()));
   };
-  int64_t room = room_bytes_;
-  if (within(room).size() < totals.size()) room = MeasureRoom(Lane::kWrites, deadline);
+  int64_t room = admissible_bytes_ - admitted_bytes_;
+  if (within(room).size() < totals.size()) {
+    const int64_t settled = settled_bytes_;
+    room = MeasureRoom(Lane::kWrites, deadline);
+    room -= admitted_bytes_ - settled;
+  }
   if (within(room).size() < totals.size()) {
     // Emptying the tier is no use to a write that would not fit even then.
     totals = within(room + static_cast<int64_t>(index_.stored_bytes()));
@@ -195,15 +202,13 @@ size_t Janitor::Admit(std::span<const uint64_t> totals, Deadline deadline) {
       room += static_cast<int64_t>(EvictBytes(static_cast<uint64_t>(lack), deadline));
     totals = within(room);
   }
-  if (!totals.empty()) room_bytes_ -= static_cast<int64_t>(totals.back());
+  if (!totals.empty()) admitted_bytes_ += static_cast<int64_t>(totals.back());
   return totals.size();
 }
 
 uint64_t Janitor::EvictBytes(uint64_t bytes, Deadline deadline) {
   const uint64_t stored = index_.stored_bytes();
-  const uint64_t freed = EvictDownTo(stored - std::min(stored, bytes), deadline);
-  room_bytes_ += static_cast<int64_t>(freed);
-  return freed;
+  return EvictDownTo(stored - std::min(stored, bytes), deadline);
 }
 
 Result<> Janitor::Delete(std::span<const Sighting> blocks, Deadline deadline) {

@@ -36,8 +36,9 @@ class Janitor {
   /// Asks for the objects of cleared generations to be deleted.
   void RequestSweep();
   /// How many of a batch's writes the volume has room for, given their running totals of bytes. It
-  /// evicts for them.
+  /// evicts for them. Their total must be given to Settle() once they have ended.
   size_t Admit(std::span<const uint64_t> totals, Deadline deadline);
+  void Settle(uint64_t bytes) { settled_bytes_ += static_cast<int64_t>(bytes); }
 
   /// Deletes objects. Those that may still be there go back in the index.
   Result<> Delete(std::span<const Sighting> blocks, Deadline deadline);
@@ -59,7 +60,10 @@ class Janitor {
   ObjectIndex& index_;
   GenerationOf generation_of_;
   Outlet* outlet_ = nullptr;
-  std::atomic<int64_t> room_bytes_ = 0;  // As last measured, less what was admitted since.
+  // Running totals, so that a measurement cannot hand out again the room of a write under way.
+  std::atomic<int64_t> admitted_bytes_ = 0;
+  std::atomic<int64_t> settled_bytes_ = 0;
+  std::atomic<int64_t> admissible_bytes_ = 0;
   TimePoint next_scan_;
   TimePoint next_sweep_;
   TimePoint next_tidy_;

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "tier/inventory.h"
 #include "tier/shared/publish.h"
 
@@ -19,6 +20,10 @@ uint32_t ParallelismOf(const TierConfig& config) {
                          : config.type == TierType::kOntap ? 8
                                                            : 16;
   return config.parallelism.value_or(usual);
+}
+
+uint64_t RoomFor(const WriteOp* op) {
+  return RoundUp(op->block.size + op->header_bytes, kPageBytes);
 }
 
 /// Whether each block's object is there, as far as the store says by the deadline.
@@ -111,7 +116,10 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
   cancel();
   RefuseTails(ops);
   const std::vector<WriteOp*> admitted = Admit(ops, deadline);
-  PublishBlocks(gateway_, index_, admitted, config_.compression, deadline, digests);
+  Survive("writing to a shared tier", [&] {
+    PublishBlocks(gateway_, index_, admitted, config_.compression, deadline, digests);
+  });
+  for (const WriteOp* op : admitted) janitor_.Settle(RoomFor(op));
   digests = nullptr;
   for (WriteOp* op : admitted) {
     if (op->state != WriteState::kStored) continue;
@@ -138,7 +146,7 @@ std::vector<WriteOp*> ObjectTier::Admit(std::span<WriteOp* const> ops, Deadline 
     const uint64_t bytes = op->block.size + op->header_bytes;
     if (bytes > Limits::For(config_).high_bytes || !index_.CouldHold(op->stamp.id, bytes)) continue;
     admitted.push_back(op);
-    totals.push_back((totals.empty() ? 0 : totals.back()) + RoundUp(bytes, kPageBytes));
+    totals.push_back((totals.empty() ? 0 : totals.back()) + RoomFor(op));
   }
   admitted.resize(janitor_.Admit(totals, deadline));
   if (!usable()) {
