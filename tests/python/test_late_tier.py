@@ -198,7 +198,7 @@ def test_it_serves_clients_that_attached_before_and_after(host, settings, drive)
     for client in (early, late):
         assert role(client) == "attached"
         assert client("hits(store, keys)", keys=OLD) == 8
-    assert tier_of(store, "disk")["hits"] == 16
+    eventually(lambda: tier_of(store, "disk")["hits"] == 16)
 
 
 def test_a_process_that_finds_the_drive_before_the_owner_does_attaches(host, settings, drive):

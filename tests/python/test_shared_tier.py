@@ -310,9 +310,11 @@ def test_blocks_from_before_the_tier_was_added_reach_it_when_they_are_read(join,
 def test_engines_on_one_host_share_a_pool_over_a_shared_tier_alone(host, export, tmp_path):
     fallback = {"path": str(tmp_path / "fallback")}
     settings = on_new_host(memory_tier(), nfs_tier(export), fallback_local=fallback)
-    put(host.engine().open(settings) and host.open(settings), chain("a"))
+    host.engine().open(settings)
+    store = host.open(settings)
+    put(store, chain("a"))
     assert host.engine().open(settings)("hits(store, chain('a'))") == 8
-    assert tier_of(host.open(settings), "dram")["hits"] == 8
+    eventually(lambda: tier_of(store, "dram")["hits"] == 8)
 
 
 @pytest.mark.parametrize("kind", ["nixl", "doca_memos"])
