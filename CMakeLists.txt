@@ -37,7 +37,7 @@ include(cmake/unity.cmake)
 # The command, the Python modules and the tests link the library statically, internals included.
 file(GLOB library_sources CONFIGURE_DEPENDS
      src/api/*.cc src/base/*.cc src/block/*.cc src/config/*.cc src/device/*.cc src/gpu/*.cc
-     src/host/*.cc src/host/*/*.cc
+     src/host/*.cc src/host/*/*.cc src/net/*.cc
      src/object/*.cc src/object/*/*.cc src/policy/*.cc src/pool/*.cc src/tier/*.cc src/tier/*/*.cc)
 add_library(kvtier_objects OBJECT ${library_sources})
 kvtier_unify_folders(kvtier_objects)

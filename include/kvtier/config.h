@@ -45,6 +45,12 @@ enum class IoEngine : uint8_t {
   kThreads,
 };
 
+enum class Eviction : uint8_t {
+  kAdaptive,        ///< Learns which chains come back, and when.
+  kPrefixAwareLru,  ///< The least recently used block that no stored block continues.
+  kLru,
+};
+
 /// When a tier's blocks go down to a later one.
 enum class OffloadTrigger : uint8_t {
   /// At once from memory, and to shared tiers. From one drive to the next, on eviction.
@@ -156,6 +162,8 @@ struct TierConfig {
   bool page_cache = true;
   IoEngine io_engine = IoEngine::kAuto;
   uint32_t queue_depth = 32;  ///< Transfers that one call keeps in flight on each drive; 1 to 256.
+  /// The most that is written to its drives together, in 10^12 bytes a day.
+  std::optional<double> write_budget_tb_per_day{};
 
   // Shared tiers, and disk tiers whose path turns out to be on a network filesystem.
   std::optional<uint32_t> parallelism{};  ///< Reads in flight, and as many writes; 1 to 1,024.
@@ -233,6 +241,85 @@ struct HostConfig {
   bool operator==(const HostConfig&) const = default;
 };
 
+/// How a put that leaves its node chooses another.
+enum class PutPlacement : uint8_t {
+  kMostAvailable,
+  kRandom,  ///< Weighted by room.
+};
+
+enum class PutAffinity : uint8_t {
+  kNone,   ///< Each block is placed by itself.
+  kSame,   ///< The blocks of a call go to one node.
+  kLocal,  ///< They stay, unless this node is full and another has room or only stores.
+};
+
+enum class RdmaUse : uint8_t {
+  kAuto,  ///< Where both ends have it.
+  kOff,
+  kRequired,  ///< A node without it does not start.
+};
+
+/// PEM files.
+struct TlsConfig {
+  std::filesystem::path ca_file{};
+  std::filesystem::path cert_file{};
+  std::filesystem::path key_file{};
+  bool mutual = false;  ///< Whoever connects must show a certificate too.
+  /// What the other end's certificate must name. Empty means the host that was dialled.
+  std::string server_name{};
+
+  bool operator==(const TlsConfig&) const = default;
+};
+
+/// This host's pool as a node of a cluster. `kvtier serve` owns such a pool, and Open() starts it.
+struct ClusterConfig {
+  std::vector<std::string> masters{};  ///< HOST:PORT of each. They share one state.
+  std::string node_id{};               ///< Empty means one made from the host's name and the pool.
+  /// The host that peers dial. Empty means this end of the route to the first master.
+  std::string address{};
+  std::string listen{};  ///< The host to bind, if that is not `address`.
+  uint32_t port = 0;     ///< 0 takes any.
+  std::map<std::string, std::string> tags{};
+
+  std::filesystem::path token_file{};
+  std::optional<TlsConfig> tls{};
+  bool trusted_fabric = false;  ///< "tls: false". Without it or `tls`, only loopback is used.
+
+  RdmaUse rdma = RdmaUse::kAuto;
+  std::vector<std::string> network_devices{};  ///< For RDMA, as UCX names them. Empty means all.
+  uint32_t streams = 4;  ///< TCP connections that one call uses to one peer; 1 to 64.
+
+  bool cache_remote_fetches = true;
+  bool storage_only = false;  ///< No engine runs here, so it takes a share of other nodes' puts.
+  uint32_t replicas = 1;      ///< Nodes that get each new block; 1 to 8.
+  /// Unset means the master's.
+  std::optional<PutPlacement> placement{};
+  std::optional<PutAffinity> affinity{};
+
+  bool operator==(const ClusterConfig&) const = default;
+};
+
+enum class LogLevel : uint8_t { kDebug, kInfo, kWarning, kError, kOff };
+
+struct TelemetryConfig {
+  /// HOST:PORT for metrics and the dashboard. Empty is none. Unset is none too, except that
+  /// `kvtier serve` then listens on loopback.
+  std::optional<std::string> listen{};
+  std::filesystem::path token_file{};   ///< Needed beyond loopback.
+  std::optional<LogLevel> log_level{};  ///< For the whole process. It starts as kWarning.
+  bool timing = false;                  ///< Log where each batch's time went.
+
+  bool operator==(const TelemetryConfig&) const = default;
+};
+
+/// A record of the pool's calls, without keys or payloads, for `kvtier replay` and `kvtier plan`.
+struct RecordingConfig {
+  std::filesystem::path path{};  ///< Empty is off.
+  uint64_t max_bytes = kGiB;
+
+  bool operator==(const RecordingConfig&) const = default;
+};
+
 struct Config {
   std::vector<TierConfig> tiers{};  ///< Nearest first; at most 64.
   /// The disk tier that takes over when no enabled persistent tier can be opened, or when no tier
@@ -241,6 +328,7 @@ struct Config {
   /// The tier or group that puts try first. Empty means the first.
   std::string entry_tier{};
   Durability durability = Durability::kRelaxed;
+  Eviction eviction_policy = Eviction::kAdaptive;
   bool promote_on_read = true;
   /// The most bytes that wait in memory for the disk; never more than half the memory tier.
   uint64_t write_behind_bytes = 2 * kGiB;
@@ -257,6 +345,9 @@ struct Config {
   /// A block that a lookup found this recently is not evicted. 0 is off.
   double shared_evict_grace_s = 0;
   HostConfig host{};
+  std::optional<ClusterConfig> cluster{};
+  TelemetryConfig telemetry{};
+  RecordingConfig recording{};
 
   bool operator==(const Config&) const = default;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -60,6 +61,32 @@ struct TenantStats {
   std::vector<TenantTierStats> tiers;  ///< Those that are open.
 };
 
+/// A node's dealings with its cluster. Counts are of blocks.
+struct ClusterStats {
+  std::string node_id;
+  std::string address;  ///< Where peers reach it.
+  std::string master;   ///< The one that it last spoke to.
+  /// "joining", "joined", "draining" or "alone" (no master takes it, and only local tiers serve).
+  std::string state;
+  std::string reason;     ///< Why it is alone.
+  std::string transport;  ///< "tcp" or "tls", and ", rdma" if it has that.
+  uint64_t nodes = 0;     ///< In the cluster, this one included.
+  uint64_t silent_peers = 0;
+  uint64_t resyncs = 0;
+
+  uint64_t hits = 0;    ///< Read from peers.
+  uint64_t misses = 0;  ///< Asked of peers in vain.
+  uint64_t corrupt = 0;
+  uint64_t read_bytes = 0;
+  uint64_t rdma_read_bytes = 0;
+  uint64_t writes = 0;  ///< Sent to peers: puts, replicas and drained blocks.
+  uint64_t written_bytes = 0;
+  uint64_t served = 0;  ///< Read by peers.
+  uint64_t served_bytes = 0;
+  uint64_t received = 0;  ///< Sent by peers.
+  uint64_t received_bytes = 0;
+};
+
 /// Counts of blocks, over all stores that share the pool, since its owner opened it. A store that
 /// came through the tenants' socket sees only its own tenant's, and no tiers.
 struct Stats {
@@ -89,6 +116,7 @@ struct Stats {
   std::vector<TierStats> tiers;     ///< In the config's order; then the fallback, if it was tried.
   std::vector<TenantStats>
       tenants;  ///< Empty unless the config has some; then the default is first.
+  std::optional<ClusterStats> cluster;
 };
 
 }  // namespace kvtier

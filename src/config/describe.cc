@@ -66,6 +66,13 @@ void AddTextIfSet(std::string_view key, const std::string& text, std::vector<Set
   if (!text.empty()) keys.push_back(Text(key, text));
 }
 
+void AddTextsIfAny(std::string_view key, const std::vector<std::string>& texts,
+                   std::vector<Setting>& keys) {
+  Setting list = Group(key, Kind::kList);
+  for (const std::string& text : texts) list.children.push_back(Text("", text));
+  if (!texts.empty()) keys.push_back(std::move(list));
+}
+
 Setting Program(std::string_view key, const fs::path& program) {
   return program.has_parent_path() ? Path(key, program) : Unshared(Text(key, program));
 }
@@ -81,9 +88,7 @@ void AddPlacementKeys(const PlacementConfig& placement, std::vector<Setting>& ke
   keys.insert(keys.end(), {Choice("offload_trigger", kOffloadTriggers, offload_trigger),
                            Choice("promote_trigger", kPromoteTriggers, promote_trigger),
                            Choice("promote_mode", kPromoteModes, promote_mode)});
-  Setting targets = Group("offload_to", Kind::kList);
-  for (const std::string& name : offload_to) targets.children.push_back(Text("", name));
-  if (!offload_to.empty()) keys.push_back(std::move(targets));
+  AddTextsIfAny("offload_to", offload_to, keys);
   if (promote_trigger == PromoteTrigger::kOnHits)
     keys.push_back(Word(kPromoteHits.key, promote_hits));
   if (!group.empty()) keys.insert(keys.end(), {Text("group", group), Word(kWeight.key, weight)});
@@ -122,8 +127,8 @@ void AddS3Keys(const S3Config& s3, std::vector<Setting>& keys) {
 std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
   const auto& [name, type, enabled, capacity_bytes, high_watermark, low_watermark, placement,
                huge_pages, prefault, numa_node, stands_in_for, devices, paths, min_free_bytes,
-               direct_io, page_cache, io_engine, queue_depth, parallelism, compression, max_age_s,
-               mount, ontap, s3] = tier;
+               direct_io, page_cache, io_engine, queue_depth, write_budget, parallelism,
+               compression, max_age_s, mount, ontap, s3] = tier;
   std::vector<Setting> keys = {
       Unshared(Text("name", name)),
       Word("type", stands_in_for.empty() ? TierTypeName(type) : stands_in_for),
@@ -145,6 +150,7 @@ std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
                 {directories, Size(kMinFreeGb.key, min_free_bytes), Word("direct_io", direct_io),
                  Word("page_cache", page_cache), Choice("io_engine", kIoEngines, io_engine),
                  Word(kQueueDepth.key, queue_depth)});
+    if (write_budget) keys.push_back(Word(kWriteBudget.key, *write_budget));
   } else if (type == TierType::kS3) {
     AddS3Keys(s3, keys);
   } else if (IsShared(type)) {
@@ -221,23 +227,78 @@ Setting DescribeHost(const HostConfig& host, const std::vector<const TierConfig*
   return Group("host", Kind::kSection, std::move(keys));
 }
 
+Setting DescribeTls(const TlsConfig& tls) {
+  const auto& [ca_file, cert_file, key_file, mutual, server_name] = tls;
+  std::vector<Setting> keys = {Path("ca_file", ca_file), Path("cert_file", cert_file),
+                               Path("key_file", key_file), Word("mutual", mutual)};
+  AddTextIfSet("server_name", server_name, keys);
+  return Group("tls", Kind::kSection, std::move(keys));
+}
+
+Setting DescribeCluster(const ClusterConfig& cluster) {
+  const auto& [masters, node_id, address, listen, port, tags, token_file, tls, trusted_fabric, rdma,
+               network_devices, streams, cache_remote_fetches, storage_only, replicas, placement,
+               affinity] = cluster;
+  std::vector<Setting> keys;
+  AddTextsIfAny("master", masters, keys);
+  AddTextIfSet("node_id", node_id, keys);
+  AddTextIfSet("address", address, keys);
+  AddTextIfSet("listen", listen, keys);
+  keys.insert(keys.end(), {Word(kPort.key, port), Path("token_file", token_file),
+                           Choice("rdma", kRdmaUses, rdma), Word(kStreams.key, streams),
+                           Word("cache_remote_fetches", cache_remote_fetches),
+                           Word("storage_only", storage_only), Word(kReplicas.key, replicas)});
+  Setting table = Group("tags", Kind::kTable);
+  for (const auto& [name, value] : tags) table.children.push_back(Text(name, value));
+  if (!tags.empty()) keys.push_back(std::move(table));
+  if (tls) keys.push_back(DescribeTls(*tls));
+  if (trusted_fabric) keys.push_back(Word("tls", false));
+  AddTextsIfAny("network_devices", network_devices, keys);
+  if (placement) keys.push_back(Choice("placement", kPutPlacements, *placement));
+  if (affinity) keys.push_back(Choice("affinity", kPutAffinities, *affinity));
+  return Group("cluster", Kind::kSection, std::move(keys));
+}
+
+Setting DescribeTelemetry(const TelemetryConfig& telemetry) {
+  const auto& [listen, token_file, log_level, timing] = telemetry;
+  std::vector<Setting> keys = {Word("timing", timing)};
+  if (listen) keys.push_back(Text("listen", listen->empty() ? "off" : *listen));
+  AddPathIfSet("token_file", token_file, keys);
+  if (log_level) keys.push_back(Choice("log_level", kLogLevels, *log_level));
+  return Unshared(Group("telemetry", Kind::kSection, std::move(keys)));
+}
+
+Setting DescribeRecording(const RecordingConfig& recording) {
+  const auto& [path, max_bytes] = recording;
+  std::vector<Setting> keys = {Size(kMaxGb.key, max_bytes)};
+  AddPathIfSet("path", path, keys);
+  return Unshared(Group("recording", Kind::kSection, std::move(keys)));
+}
+
 }  // namespace
 
 Setting Describe(const Config& config) {
-  const auto& [tiers, fallback_local, entry_tier, durability, promote_on_read, write_behind_bytes,
-               copy_threads, recovery_wait_s, timeouts, circuit_breaker, shared_lookup,
-               shared_poll_s, shared_evict_grace_s, host] = config;
+  const auto& [tiers, fallback_local, entry_tier, durability, eviction_policy, promote_on_read,
+               write_behind_bytes, copy_threads, recovery_wait_s, timeouts, circuit_breaker,
+               shared_lookup, shared_poll_s, shared_evict_grace_s, host, cluster, telemetry,
+               recording] = config;
   Setting storage = Group(
       "storage", Kind::kSection,
       {DescribeTiers(tiers), SharedIf(UsesPersistentTier(config), DescribeFallback(fallback_local)),
-       Choice("durability", kDurabilities, durability), Word("promote_on_read", promote_on_read),
-       Size(kWriteBehindGb.key, write_behind_bytes), Unshared(Word(kCopyThreads.key, copy_threads)),
+       Choice("durability", kDurabilities, durability),
+       Choice("eviction_policy", kEvictions, eviction_policy),
+       Word("promote_on_read", promote_on_read), Size(kWriteBehindGb.key, write_behind_bytes),
+       Unshared(Word(kCopyThreads.key, copy_threads)),
        Unshared(Word(kRecoveryWaitS.key, recovery_wait_s)), Unshared(DescribeTimeouts(timeouts)),
        Group("backpressure", Kind::kSection, {DescribeBreaker(circuit_breaker)}),
        Word("shared_lookup", shared_lookup), Word(kSharedPollS.key, shared_poll_s),
        Word(kEvictGraceS.key, shared_evict_grace_s)});
   AddTextIfSet("entry_tier", entry_tier, storage.children);
-  return Group("", Kind::kSection, {storage, DescribeHost(host, TiersInUse(config))});
+  Setting all = Group("", Kind::kSection, {storage, DescribeHost(host, TiersInUse(config))});
+  if (cluster) all.children.push_back(DescribeCluster(*cluster));
+  all.children.insert(all.children.end(),
+                      {DescribeTelemetry(telemetry), DescribeRecording(recording)});
+  return all;
 }
 
 }  // namespace kvtier::config

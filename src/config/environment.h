@@ -19,6 +19,10 @@ struct Environment {
 
   [[nodiscard]] uint64_t DefaultMemoryBytes() const;
   [[nodiscard]] std::filesystem::path DefaultCacheDirectory() const;
+  /// The cluster's token, which a master and the nodes on its machine find without being told.
+  [[nodiscard]] std::filesystem::path DefaultTokenFile() const {
+    return DefaultCacheDirectory() / "cluster" / "token";
+  }
   /// Replaces a leading "~" or "~user". Throws a Problem if there is no such home.
   [[nodiscard]] std::filesystem::path ExpandHome(std::string_view path, const Place& place) const;
 

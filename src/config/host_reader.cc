@@ -10,15 +10,7 @@ namespace kvtier::config {
 namespace {
 
 constexpr std::string_view kSocketExpected = "a socket's path, such as /run/kvtier/pool.sock";
-constexpr std::string_view kTokenExpected = "the path of a file that holds the token";
 constexpr std::string_view kNameExpected = "a name such as \"search\"";
-
-/// Empty if `key` is absent.
-std::filesystem::path ReadPath(const Section& section, std::string_view key,
-                               std::string_view expected, const Source& source) {
-  const std::optional<Value> value = section.Find(key);
-  return value ? source.ReadPath(*value, expected) : std::filesystem::path();
-}
 
 std::map<std::string, uint64_t> ReadQuotas(const Value& value, const Config& config,
                                            Source& source) {
@@ -52,7 +44,7 @@ TenantConfig ReadTenant(const Value& item, const Config& config, Source& source)
     tenant.quota_bytes = ReadQuotas(*quota, config, source);
   section.Read("borrow", tenant.borrow);
   section.ReadList(kUids, tenant.uids);
-  tenant.token_file = ReadPath(section, "token_file", kTokenExpected, source);
+  tenant.token_file = source.ReadPathIfAny(section, "token_file", kTokenExpected);
   return tenant;
 }
 
@@ -61,7 +53,7 @@ TenantConfig ReadTenant(const Value& item, const Config& config, Source& source)
 HostConfig ReadHost(const Section& section, const Config& config, Source& source) {
   source.Remember(section);
   HostConfig host;
-  host.socket = ReadPath(section, "socket", kSocketExpected, source);
+  host.socket = source.ReadPathIfAny(section, "socket", kSocketExpected);
   section.Read("attach_only", host.attach_only);
   section.Read("auto_start", host.auto_start);
   const std::optional<Value> program = section.Find("executable");
@@ -75,8 +67,8 @@ HostConfig ReadHost(const Section& section, const Config& config, Source& source
     if (host.tenant.empty())
       throw tenant->Mismatch("a name; leave it out to be the default tenant");
   }
-  host.token_file = ReadPath(section, "token_file", kTokenExpected, source);
-  host.tenant_socket = ReadPath(section, "tenant_socket", kSocketExpected, source);
+  host.token_file = source.ReadPathIfAny(section, "token_file", kTokenExpected);
+  host.tenant_socket = source.ReadPathIfAny(section, "tenant_socket", kSocketExpected);
   if (const auto tenants = section.Find("tenants")) {
     for (const Value& item : tenants->Items("a list, with \"- \" before each tenant")) {
       host.tenants.push_back(ReadTenant(item, config, source));

@@ -17,10 +17,6 @@ Place QuotaPlace(size_t tenant, std::string_view tier) {
   return {fmt::format("{}.{}.{}", TenantKey(tenant), kQuotaGb.key, tier)};
 }
 
-void CheckPathIfSet(const std::filesystem::path& path, const Place& place) {
-  if (!path.empty()) CheckPath(path.native(), place);
-}
-
 /// A disabled tier may keep its quota, so that one word turns a tier off.
 void CheckQuotaNamesATier(const Config& config, const std::string& name, const Place& place) {
   std::vector<std::string_view> in_use;

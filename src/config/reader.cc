@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "config/cluster_section.h"
 #include "config/host_reader.h"
+#include "config/observation_sections.h"
 #include "config/rules.h"
 #include "config/schema.h"
 #include "config/shared_reader.h"
@@ -102,6 +104,7 @@ PlacementConfig ReadPlacement(const Section& section) {
 
 void ReadStoreKeys(const Section& storage, Config& config) {
   storage.Read("durability", kDurabilities, config.durability);
+  storage.Read("eviction_policy", kEvictions, config.eviction_policy);
   storage.Read("promote_on_read", config.promote_on_read);
   storage.ReadBytes(kWriteBehindGb, config.write_behind_bytes);
   storage.Read(kCopyThreads, config.copy_threads);
@@ -145,6 +148,8 @@ class Reader {
     if (!lists_tiers) UseDefaultTiers(config);
     ReadStoreKeys(storage, config);
     config.host = ReadHost(top.Child("host", kHost), config, source_);
+    if (top.Find("cluster")) ReadCluster(top.Child("cluster", kCluster), config, source_);
+    ReadObservation(top, config, source_);
     CheckConfig(config);
     return config;
   }
@@ -218,6 +223,7 @@ class Reader {
     section.Read("page_cache", tier.page_cache);
     section.Read("io_engine", kIoEngines, tier.io_engine);
     section.Read(kQueueDepth, tier.queue_depth);
+    section.Read(kWriteBudget, tier.write_budget_tb_per_day);
 
     tier.mount = ReadMount(section, source_);
     const std::optional<Value> path = section.Find("path");

@@ -74,6 +74,7 @@ void CheckPersistentTier(const TierConfig& tier, std::string_view section) {
   if (tier.parallelism) Check(section, kParallelism, *tier.parallelism);
   if (tier.max_age_s) Check(section, kMaxAgeS, *tier.max_age_s);
   if (IsDisk(tier.type)) Check(section, kQueueDepth, tier.queue_depth);
+  if (tier.write_budget_tb_per_day) Check(section, kWriteBudget, *tier.write_budget_tb_per_day);
   if (IsDisk(tier.type)) CheckMount(tier, section);
   if (IsShared(tier.type)) CheckSharedTier(tier, section);
   if (tier.type == TierType::kS3) return;
@@ -198,9 +199,10 @@ std::string NumberRule::Expected() const {
   if (unit == Unit::kCount) {
     return fmt::format("a whole number from {} to {}", std::max(min, allows_zero ? 0.0 : 1.0), max);
   }
-  const std::string_view noun = unit == Unit::kGibibytes ? "a number of GiB"
-                                : unit == Unit::kSeconds ? "a number of seconds"
-                                                         : "a fraction";
+  const std::string_view noun = unit == Unit::kGibibytes   ? "a number of GiB"
+                                : unit == Unit::kSeconds   ? "a number of seconds"
+                                : unit == Unit::kTerabytes ? "a number of terabytes"
+                                                           : "a fraction";
   if (allows_zero || min > 0) return fmt::format("{} from {} to {}", noun, min, max);
   return fmt::format("{} above 0 and at most {}", noun, max);
 }
@@ -278,6 +280,10 @@ void CheckPath(std::string_view path, const Place& place) {
   }
 }
 
+void CheckPathIfSet(const fs::path& path, const Place& place) {
+  if (!path.empty()) CheckPath(path.native(), place);
+}
+
 void CheckFallback(const TierConfig& fallback) {
   constexpr std::string_view kSection = "storage.fallback_local";
   if (!IsDisk(fallback.type)) {
@@ -308,7 +314,9 @@ void CheckConfig(const Config& config) {
   Check("storage.timeouts", kFlushS, config.timeouts.flush_s);
   Check("storage.backpressure.circuit_breaker", kErrorRate, config.circuit_breaker.error_rate);
   Check("storage.backpressure.circuit_breaker", kOpenS, config.circuit_breaker.open_s);
+  CheckCluster(config);
   CheckHost(config);
+  CheckObservation(config);
 }
 
 }  // namespace kvtier::config

@@ -13,7 +13,7 @@
 
 namespace kvtier::config {
 
-enum class Unit : uint8_t { kGibibytes, kSeconds, kShare, kCount };
+enum class Unit : uint8_t { kGibibytes, kSeconds, kShare, kCount, kTerabytes };
 
 /// The values that a numeric key may take, in the unit that a config file uses.
 struct NumberRule {
@@ -59,6 +59,11 @@ inline constexpr NumberRule kMaxAgeS{"max_age_s", Unit::kSeconds, false, 3653 * 
 inline constexpr NumberRule kSharedPollS{"shared_poll_s", Unit::kSeconds, false, 60, 0.05};
 inline constexpr NumberRule kPromoteHits{"promote_hits", Unit::kCount, false, 255, 2};
 inline constexpr NumberRule kWeight{"weight", Unit::kCount, false, 1'000'000};
+inline constexpr NumberRule kWriteBudget{"write_budget_tb_per_day", Unit::kTerabytes, false, 1e6};
+inline constexpr NumberRule kPort{"port", Unit::kCount, true, 65535};
+inline constexpr NumberRule kStreams{"streams", Unit::kCount, false, 64};
+inline constexpr NumberRule kReplicas{"replicas", Unit::kCount, false, 8};
+inline constexpr NumberRule kMaxGb{"max_gb", Unit::kGibibytes, false, kMaxGibibytes};
 inline constexpr NumberRule kUids{"uids", Unit::kCount, true, UINT32_MAX - 1};  // -1 is nobody's.
 
 /// A positive size never rounds down to nothing.
@@ -82,6 +87,7 @@ Place At(std::string_view section, std::string_view key);
 std::string TierKey(size_t index);
 
 void CheckPath(std::string_view path, const Place& place);
+void CheckPathIfSet(const std::filesystem::path& path, const Place& place);
 /// `noun` is "tier", "group" or "tenant".
 void CheckName(const std::string& name, std::string_view noun, const Place& place);
 
@@ -94,6 +100,9 @@ void CheckSharedTier(const TierConfig& tier, std::string_view section);
 void CheckBucketsDiffer(const Config& config);
 void CheckPlacement(const Config& config);
 void CheckHost(const Config& config);
+void CheckCluster(const Config& config);
+/// The telemetry and recording sections.
+void CheckObservation(const Config& config);
 void CheckConfig(const Config& config);
 
 }  // namespace kvtier::config

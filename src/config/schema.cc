@@ -8,19 +8,19 @@ namespace kvtier::config {
 namespace {
 
 struct KeyGroup {
-  int levels;
+  uint32_t levels;
   std::string_view home;  ///< Completes "it belongs ...".
   std::vector<std::string_view> keys;
 };
 
 std::vector<KeyGroup> Keys() {
   return {
-      {kTop, "at the top level", {"storage", "host"}},
+      {kTop, "at the top level", {"storage", "host", "cluster", "telemetry", "recording"}},
       {kStorage,
        "directly under storage",
        {"tiers", "fallback_local", "durability", "promote_on_read", "write_behind_gb",
         "copy_threads", "recovery_wait_s", "timeouts", "backpressure", "shared_lookup",
-        "shared_evict_grace_s", "shared_poll_s", "entry_tier"}},
+        "shared_evict_grace_s", "shared_poll_s", "entry_tier", "eviction_policy"}},
       {kAnyTier,
        "in an item of storage.tiers",
        {"scope", "offload_trigger", "offload_to", "promote_trigger", "promote_hits", "promote_mode",
@@ -35,7 +35,7 @@ std::vector<KeyGroup> Keys() {
        {"path", "mount", "min_free_gb", "direct_io"}},
       {kAnyDisk,
        "in a filesystem or nvme tier",
-       {"paths", "page_cache", "io_engine", "queue_depth"}},
+       {"paths", "page_cache", "io_engine", "queue_depth", "write_budget_tb_per_day"}},
       {kAnyDisk | kAnyMounted | kS3Tier,
        "in a disk or shared tier",
        {"parallelism", "compression", "max_age_s"}},
@@ -57,11 +57,16 @@ std::vector<KeyGroup> Keys() {
        {"socket", "attach_only", "auto_start", "executable", "idle_exit_s", "tenant", "token_file",
         "tenant_socket", "tenants"}},
       {kTenant, "in an item of host.tenants", {"name", "quota_gb", "borrow", "uids", "token_file"}},
+      {kCluster,
+       "directly under cluster",
+       {"master", "node_id", "address", "listen", "port", "tags", "token_file", "tls", "rdma",
+        "network_devices", "streams", "cache_remote_fetches", "storage_only", "replicas",
+        "placement", "affinity"}},
+      {kTls, "under cluster.tls", {"ca_file", "cert_file", "key_file", "mutual", "server_name"}},
+      {kTelemetry, "directly under telemetry", {"listen", "token_file", "log_level", "timing"}},
+      {kRecording, "directly under recording", {"path", "max_gb"}},
   };
 }
-
-/// Top-level keys of the wider schema. They are spelled right, so a suggestion would mislead.
-constexpr std::array<std::string_view, 2> kAbsentSections = {"cluster", "telemetry"};
 
 }  // namespace
 
@@ -74,9 +79,6 @@ std::vector<std::string_view> KeysOf(Level level) {
 }
 
 std::string ExplainRefusedKey(std::string_view key, Level level, std::string_view title) {
-  if (level == kTop && std::ranges::count(kAbsentSections, key) > 0) {
-    return fmt::format("this release does not have {}; remove it from {}", Quote(key), title);
-  }
   for (const KeyGroup& group : Keys()) {
     if (std::ranges::count(group.keys, key) > 0) {
       return fmt::format("key {} does not apply to {}; it belongs {}", Quote(key), title,

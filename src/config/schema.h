@@ -22,6 +22,14 @@ inline constexpr std::array<std::string_view, 4> kPromoteTriggers = {"auto", "ne
 inline constexpr std::array<std::string_view, 2> kPromoteModes = {"copy", "move"};
 inline constexpr std::array<std::string_view, 3> kProtocols = {"any", "pnfs", "pnfs_rdma"};
 
+inline constexpr std::array<std::string_view, 3> kEvictions = {"adaptive", "prefix_aware_lru",
+                                                               "lru"};
+inline constexpr std::array<std::string_view, 2> kPutPlacements = {"most_available", "random"};
+inline constexpr std::array<std::string_view, 3> kPutAffinities = {"none", "same", "local"};
+inline constexpr std::array<std::string_view, 3> kRdmaUses = {"auto", "off", "required"};
+inline constexpr std::array<std::string_view, 5> kLogLevels = {"debug", "info", "warning", "error",
+                                                               "off"};
+
 inline constexpr std::array<std::string_view, 6> kScopes = {"node",    "rack",   "pod",
                                                             "cluster", "region", "fleet"};
 inline constexpr std::array<std::string_view, 3> kEncryptions = {"AES256", "aws:kms",
@@ -34,7 +42,7 @@ inline constexpr std::string_view kUnlimited = "unlimited";
 inline constexpr std::string_view kFallbackName = "fallback_local";
 
 /// The kinds of map in a config, as bits.
-enum Level : uint16_t {
+enum Level : uint32_t {
   kTop = 1 << 0,
   kStorage = 1 << 1,
   kMemoryTier = 1 << 2,
@@ -50,11 +58,15 @@ enum Level : uint16_t {
   kOntapTier = 1 << 12,
   kS3Tier = 1 << 13,
   kRest = 1 << 14,
+  kCluster = 1 << 15,
+  kTls = 1 << 16,
+  kTelemetry = 1 << 17,
+  kRecording = 1 << 18,
   kAnyMounted = kNfsTier | kOntapTier,
   kAnyTier = kMemoryTier | kDiskTier | kHbmTier | kAnyMounted | kS3Tier,
   kAnyDisk = kDiskTier | kFallback,
   kAnyMedium = kAnyTier | kFallback,
-  kAnyLevel = UINT16_MAX,
+  kAnyLevel = UINT32_MAX,
 };
 
 std::vector<std::string_view> KeysOf(Level level);

@@ -11,6 +11,8 @@
 
 namespace kvtier::config {
 
+inline constexpr std::string_view kTokenExpected = "the path of a file that holds the token";
+
 /// The absolute `path` as the reader gives it: with no ".", ".." or trailing slash.
 std::filesystem::path Normalize(const std::filesystem::path& path);
 
@@ -30,6 +32,12 @@ class Source {
   /// The same, where a relative path starts at `start`.
   [[nodiscard]] std::filesystem::path ReadPath(const Value& value, std::string_view expected,
                                                const std::filesystem::path& start) const;
+  /// Empty if `key` is absent.
+  [[nodiscard]] std::filesystem::path ReadPathIfAny(const Section& section, std::string_view key,
+                                                    std::string_view expected) const {
+    const std::optional<Value> value = section.Find(key);
+    return value ? ReadPath(*value, expected) : std::filesystem::path();
+  }
   /// A path, or a bare name, which stays as it is.
   [[nodiscard]] std::filesystem::path ReadProgram(const Value& value) const;
 

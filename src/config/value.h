@@ -87,6 +87,11 @@ class Section {
   void Read(std::string_view key, std::span<const std::string_view> names, Enum& target) const {
     if (const auto value = Find(key)) target = static_cast<Enum>(value->Choice(names));
   }
+  template <typename Enum>
+  void Read(std::string_view key, std::span<const std::string_view> names,
+            std::optional<Enum>& target) const {
+    if (Find(key)) Read(key, names, target.emplace());
+  }
 
  private:
   void AddMissingEntries(const Value& map);

@@ -8,9 +8,9 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "base/token.h"
 #include "host/agreement.h"
 #include "host/auto_start.h"
-#include "host/token.h"
 
 namespace kvtier {
 namespace {

@@ -62,9 +62,24 @@ TEST_F(ConfigErrors, UnknownAndMisplacedKeysGetAHint) {
                     {WithTier("name: a, tpye: nvme"), "did you mean \"type\"?"}});
 }
 
-TEST_F(ConfigErrors, WhatThisReleaseLacksIsNotCalledATypo) {
-  ExpectRefused(1, {{"cluster: {}", "this release does not have \"cluster\""},
-                    {"telemetry: {}", "this release does not have \"telemetry\""}});
+TEST_F(ConfigErrors, AClusterThatCouldNotWorkIsRefused) {
+  ExpectRefused(
+      1, {{"cluster: {}", "needs a master"},
+          {"cluster: {master: localhost}", "must be HOST:PORT"},
+          {"cluster: {master: 'localhost:70000'}", "must be HOST:PORT"},
+          {"cluster: {master: 'localhost:1', address: 'a:1'}", "takes no port"},
+          {"cluster: {master: 'a:1', address: 0.0.0.0, tls: false}", "peers cannot dial"},
+          {"cluster: {master: 'a:1', tls: true}", "a map with ca_file"},
+          {"cluster: {master: 'a:1', tls: {ca_file: /a}}", "needs a cert_file"},
+          {"cluster: {master: 'localhost:1', replicas: 9}", "from 1 to 8"},
+          {"cluster: {master: 'localhost:1', afinity: same}", "did you mean \"affinity\"?"}});
+}
+
+TEST_F(ConfigErrors, NothingLeavesLoopbackUnprotected) {
+  ExpectRefused(1, {{"cluster: {master: '10.0.0.1:1'}", "beyond loopback"},
+                    {"cluster: {master: '127.0.0.1.example:1'}", "beyond loopback"},
+                    {"cluster: {master: '[::1]:1', listen: 0.0.0.0}", "beyond loopback"},
+                    {"telemetry: {listen: '0.0.0.0:9400'}", "needs a token_file"}});
 }
 
 TEST_F(ConfigErrors, DuplicateKeysAreRefused) {

@@ -126,6 +126,7 @@ TierConfig AnyTier(TierType type, std::set<std::string>& names) {
     tier.page_cache = AnyBool();
     tier.io_engine = AnyBool() ? IoEngine::kAuto : IoEngine::kThreads;
     tier.queue_depth = AnyUpTo(256);
+    if (AnyBool()) tier.write_budget_tb_per_day = AnyShare() * kWriteBudget.max;
   } else if (type == TierType::kS3) {
     tier.s3 = AnyS3();
   } else if (IsShared(type)) {
@@ -143,6 +144,36 @@ TierConfig AnyTier(TierType type, std::set<std::string>& names) {
     if (AnyBool()) tier.numa_node = static_cast<int>(AnyUpTo(8) - 1);
   }
   return tier;
+}
+
+ClusterConfig AnyCluster() {
+  ClusterConfig cluster{.masters = {"[::1]:1", "localhost:65535"},
+                        .node_id = AnyBool() ? AnyText(false) : "",
+                        .address = AnyBool() ? "::1" : "",
+                        .listen = AnyBool() ? "localhost" : "",
+                        .port = static_cast<uint32_t>(AnyUpTo(65535)),
+                        .token_file = AnyPath(),
+                        .rdma = AnyBool() ? RdmaUse::kAuto : RdmaUse::kOff,
+                        .streams = static_cast<uint32_t>(AnyUpTo(64)),
+                        .cache_remote_fetches = AnyBool(),
+                        .storage_only = AnyBool(),
+                        .replicas = static_cast<uint32_t>(AnyUpTo(8))};
+  if (AnyBool()) cluster.tags = {{AnyText(false), AnyText(false)}, {"empty", ""}};
+  if (AnyBool()) cluster.network_devices = {AnyText(false)};
+  if (AnyBool()) cluster.placement = AnyOf<PutPlacement>(kPutPlacements);
+  if (AnyBool()) cluster.affinity = AnyOf<PutAffinity>(kPutAffinities);
+  if (AnyBool()) cluster.tls = {AnyPath(), AnyPath(), AnyPath(), AnyBool(), "null"};
+  cluster.trusted_fabric = !cluster.tls && AnyBool();
+  return cluster;
+}
+
+void AddAnySections(Config& config) {
+  config.eviction_policy = AnyOf<Eviction>(kEvictions);
+  if (!config.host.socket.empty() && AnyBool()) config.cluster = AnyCluster();
+  config.telemetry = {.token_file = AnyPathOrNone(), .timing = AnyBool()};
+  if (AnyBool()) config.telemetry.listen = AnyBool() ? "" : "[::1]:0";
+  if (AnyBool()) config.telemetry.log_level = AnyOf<LogLevel>(kLogLevels);
+  config.recording = {AnyPathOrNone(), AnyBytes()};
 }
 
 HostConfig AnyHost(const Config& config) {
@@ -188,6 +219,7 @@ Config AnyConfig() {
   const TierConfig fallback = AnyTier(AnyBool() ? TierType::kNvme : TierType::kFilesystem, names);
   if (fallback.enabled) config.fallback_local = fallback;
   config.host = AnyHost(config);
+  AddAnySections(config);
   return config;
 }
 
@@ -269,6 +301,7 @@ host:
       {"storage.tiers[nvme].queue_depth", "32"},
       {"storage.fallback_local.enabled", "false"},
       {"storage.durability", "strict"},
+      {"storage.eviction_policy", "adaptive"},
       {"storage.promote_on_read", "true"},
       {"storage.write_behind_gb", "2"},
       {"storage.backpressure.circuit_breaker.error_rate", "0.2"},

@@ -8,7 +8,7 @@
 #include <variant>
 #include <vector>
 
-#include "host/protocol/codec.h"
+#include "base/wire.h"
 #include "kvtier/store.h"
 #include "pool/reader.h"
 #include "tier/tier.h"

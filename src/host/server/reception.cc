@@ -7,8 +7,8 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/token.h"
 #include "host/agreement.h"
-#include "host/token.h"
 
 namespace kvtier {
 namespace {

@@ -1,54 +1,22 @@
-#include "cli/serve.h"
-
-#include <sys/resource.h>
 #include <unistd.h>
 
-#include <csignal>
-#include <cstdio>
-
 #include "base/error.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/daemon.h"
 #include "host/open_pool.h"
 #include "host/owner.h"
 
 namespace kvtier {
 namespace {
 
-/// An owner that is leaving, or a client that is looking, may have a lock for a moment.
-constexpr auto kElectionPatience = std::chrono::seconds(1);
-
-/// Takes the signals that ask a daemon to stop.
-class StopSignals {
- public:
-  StopSignals() {
-    sigemptyset(&signals_);
-    sigaddset(&signals_, SIGTERM);
-    sigaddset(&signals_, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
-  }
-
-  /// Waits a little for one.
-  [[nodiscard]] bool Came() const {
-    const timespec pause{0, std::chrono::nanoseconds(std::chrono::milliseconds(50)).count()};
-    return sigtimedwait(&signals_, nullptr, &pause) > 0;
-  }
-
- private:
-  sigset_t signals_{};
+struct ServeOptions {
+  std::string config_file;
+  bool wait = false;
+  bool detach = false;
 };
 
-void Say(std::string_view words) {
-  // Nobody need be listening.
-  (void)std::fputs(fmt::format("kvtier: {}\n", words).c_str(), stdout);
-  (void)std::fflush(stdout);
-}
-
-/// Each client has a connection for each of its concurrent calls.
-void RaiseDescriptorLimit() {
-  if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-  }
-}
+/// An owner that is leaving, or a client that is looking, may have a lock for a moment.
+constexpr auto kElectionPatience = std::chrono::seconds(1);
 
 /// The engines' config, less what keeps an engine from owning the pool.
 Result<Config> LoadOwnersConfig(const std::string& file) {
@@ -78,16 +46,13 @@ const char* Run(Reception& reception, std::optional<double> idle_exit_s, const S
   return "asked to";
 }
 
-}  // namespace
-
 Result<> Serve(const ServeOptions& options) {
   const Result<Config> config = LoadOwnersConfig(options.config_file);
   KVTIER_TRY(config);
   if (options.detach && daemon(/*nochdir=*/0, /*noclose=*/1) != 0)
     return FailErrno("start", "a daemon");
   const StopSignals stop;
-  (void)std::signal(SIGPIPE, SIG_IGN);
-  RaiseDescriptorLimit();
+  PrepareToServe();
 
   std::shared_ptr<Owner> owner;
   for (const Deadline patience = Now() + kElectionPatience; !owner;) {
@@ -106,6 +71,18 @@ Result<> Serve(const ServeOptions& options) {
   Say(fmt::format("process {} is serving at {}", getpid(), MeetingPlaces(*config).at(0).native()));
   Say(fmt::format("stopping, since {}", Run(owner->reception(), config->host.idle_exit_s, stop)));
   return owner->Flush();
+}
+
+}  // namespace
+
+void AddServe(CLI::App& parent) {
+  CLI::App& app = *parent.add_subcommand(
+      "serve", "Own this host's pool, so that its memory outlives the engines.");
+  const auto options = std::make_shared<ServeOptions>();
+  AddConfigFile(app, options->config_file);
+  app.add_flag("--wait", options->wait, "If the pool has an owner, take over when it goes");
+  app.add_flag("--detach", options->detach, "Return at once, and go on in the background");
+  Perform(app, [options] { return Serve(*options); });
 }
 
 }  // namespace kvtier

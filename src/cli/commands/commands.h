@@ -1,0 +1,13 @@
+#pragma once
+
+#include "cli/arguments.h"
+
+// The subcommands that only the program has. The Python module for benchmarks leaves them out.
+
+namespace kvtier {
+
+void AddServe(CLI::App& parent);
+
+void AddEngineConfig(CLI::App& parent);
+
+}  // namespace kvtier

@@ -1,0 +1,10 @@
+#include "cli/command.h"
+#include "cli/commands/commands.h"
+
+int main(int argc, char** argv) {
+  return kvtier::RunCommand({argv + 1, argv + argc}, nullptr, [](CLI::App& app) {
+    kvtier::AddServe(app);
+
+    kvtier::AddEngineConfig(app);
+  });
+}
