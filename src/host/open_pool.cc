@@ -14,6 +14,7 @@
 #include "host/open_local.h"
 #include "host/open_shared.h"
 #include "host/quotas.h"
+#include "pool/recorder.h"
 
 namespace kvtier {
 namespace {
@@ -66,6 +67,7 @@ class Opener {
     for (ObjectTier* tier : pool->stack().shared()) tier->janitor().AwaitScan(patience);
     for (Latecomer::Place& place : std::exchange(late_, {}))
       pool->Keep(std::make_shared<Latecomer>(std::move(place), local_, *pool, directories));
+    if (!config_.recording.path.empty()) pool->observers().Add(MakeRecorder(config_.recording));
     return pool;
   }
 

@@ -14,6 +14,7 @@
 #include "pool/hold.h"
 #include "pool/liaison.h"
 #include "pool/mover.h"
+#include "pool/observer.h"
 #include "pool/reader.h"
 #include "pool/removal_log.h"
 #include "pool/stack.h"
@@ -65,6 +66,7 @@ class Pool {
   Reader& reader() { return reader_; }
   Writer& writer() { return writer_; }
   Mover& mover() { return mover_; }
+  Observers& observers() { return observers_; }
   /// One for each shared tier.
   std::deque<Liaison>& liaisons() { return liaisons_; }
   [[nodiscard]] const std::shared_ptr<HoldBudget>& hold_budget() const { return hold_budget_; }
@@ -82,6 +84,7 @@ class Pool {
   const uint64_t gpu_bytes_;
   const std::vector<std::string> tenants_;
   std::vector<Tally> tallies_;
+  Observers observers_;
   Stack stack_;
   Mover mover_;
   Reader reader_;

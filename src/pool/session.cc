@@ -78,6 +78,7 @@ size_t Session::Lookup(Keys keys, Deadline deadline) {
     run += SeekRun(stack, scope->stamp(), rest, deadline);
   }
   tally_.CountLookup(keys.size(), run);
+  pool_->observers().Lookup(*scope, keys, run);
   if (run > 0 && unread_lookups_.load(std::memory_order_relaxed) < kMaxUnreadLookups &&
       unread_lookups_.fetch_add(1) + 1 == kMaxUnreadLookups) {
     const std::scoped_lock lock(mutex_);
@@ -97,6 +98,7 @@ Statuses Session::Find(Keys keys, Probe probe, Deadline deadline) {
     }
     return true;
   });
+  pool_->observers().Find(*scope, keys, probe, statuses);
   return statuses;
 }
 
@@ -124,6 +126,7 @@ Statuses Session::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint6
       if (!write_ids.empty()) blocks[i].write_id = write_ids[first + i];
     }
     pool_->reader().Read(*scope, blocks, {mode, deadline, buffers.gpu, SharesReads()});
+    pool_->observers().Get(*scope, blocks, mode);
     for (size_t i = 0; i < count; ++i) {
       statuses[first + i] = blocks[i].status;
       if (!write_ids.empty()) write_ids[first + i] = blocks[i].write_id;
@@ -137,6 +140,7 @@ void Session::Warm(Keys keys, const std::atomic<bool>& stop) {
   if (!pool_->stack().front()) return;
   const auto scope = CurrentScope();
   std::vector<Wanted> blocks = WantAll(*scope, keys);
+  pool_->observers().Prefetch(*scope, blocks);
   const std::vector<uint64_t> sizes = SizesOf(*scope, blocks, deadlines().Call(keys.size() * kKiB));
   // Room is held while the drive reads, and a hint must not take all of it from puts.
   const uint64_t step_bytes = std::min(kWindowBytes / 4, pool_->memory_bytes() / 8);
@@ -201,6 +205,7 @@ Statuses Session::Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadli
       ops[i].gpu = buffers.gpu;
     }
     writer.Put(ops, std::span(statuses).subspan(first, count), deadline);
+    pool_->observers().Put(*scope, ops, std::span(statuses).subspan(first, count));
   });
   FinishPut(statuses, lost_syncs, deadline);
   tally_.CountWrites(statuses);

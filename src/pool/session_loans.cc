@@ -15,6 +15,7 @@ std::vector<Loan> Session::PinUncounted(Keys keys) {
     const size_t count = std::min(kWindowBlocks, keys.size() - first);
     PinWindow(*scope, keys.subspan(first, count), std::span(loans).subspan(first, count));
   }
+  pool_->observers().View(*scope, keys, loans);
   return loans;
 }
 
@@ -150,6 +151,7 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline 
       }
     }
     writer.Put(ops, std::span(results).subspan(first, count), deadline);
+    pool_->observers().Put(*scope, ops, std::span(results).subspan(first, count));
   });
   FinishPut(results, lost_syncs, deadline);
 

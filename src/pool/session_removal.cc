@@ -64,6 +64,7 @@ Statuses Session::Remove(Keys keys, Deadline deadline) {
   Stack& stack = pool_->stack();
   std::vector<Digest> digests(keys.size());
   stack.DigestAll(*scope, keys, digests);
+  pool_->observers().Remove(*scope, digests);
   std::vector<uint8_t> found(keys.size());
   const Removals::Removal removal(stack.removals(), digests);
   Result<> outcome = RemoveEverywhere(*pool_, scope->stamp(), digests, found, deadline);
@@ -80,6 +81,7 @@ Statuses Session::Remove(Keys keys, Deadline deadline) {
 }
 
 Result<> Session::Clear(Deadline deadline) {
+  pool_->observers().Clear(*CurrentScope());
   // The new generation must pass those of other hosts, whose clocks may be ahead.
   for (Liaison& liaison : pool_->liaisons()) (void)liaison.Exchange(deadline);
   const uint64_t id = CurrentScope()->stamp().id;

@@ -79,6 +79,7 @@ Result<> AdoptConfig(const std::string& file, Plan& plan) {
   plan.settings.tiers.clear();
   plan.settings.fallback_local.reset();
   plan.settings.host = {};
+  plan.settings.recording = {};
   if (memory != nullptr && disk != nullptr) return {};
 
   const std::string only = memory != nullptr ? "memory" : "disk";

@@ -182,6 +182,7 @@ bool Conversation::Handle(const wire::Measure& request) {
   const wire::Numbers sizes{session().SizesOf(*scope, session().WantAll(*scope, request.keys),
                                               wire::DeadlineIn(request.patience_ns))};
   session().tally().CountReads(Statuses(std::ranges::count(sizes.values, 0), Status::kMiss));
+  session().pool().observers().Measure(*scope, request.keys, sizes.values);
   return Reply(sizes);
 }
 

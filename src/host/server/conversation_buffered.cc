@@ -77,6 +77,7 @@ Statuses GetForStranger(Session& session, const wire::BufferedGet& request,
   std::ranges::transform(blocks, statuses.begin(), &Wanted::status);
   std::ranges::transform(blocks, write_ids.begin(), &Wanted::write_id);
   session.tally().CountReads(statuses);
+  session.pool().observers().Get(*scope, blocks, request.mode);
   return statuses;
 }
 

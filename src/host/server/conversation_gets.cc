@@ -176,6 +176,7 @@ class Conversation::Lending {
   }
 
   bool Send(std::span<Wanted> blocks, Grant grant) {
+    session_.pool().observers().Get(*scope_, blocks, request_.mode);
     wire::Loans loans{scope_->stamp().generation, reading_.shared};
     loans.blocks.reserve(blocks.size());
     Frame& frame = conversation_.frames_.emplace_back(stack_);

@@ -55,6 +55,7 @@ bool Conversation::Handle(const wire::Offer& request) {
   }
   if (publish.written && !writer.Publish(tier, accepted, deadline)) status = Status::kRejected;
   Statuses statuses(accepted.size(), status);
+  session().pool().observers().Put(*scope, accepted, status);
   offered_.reset();
   session().FinishPut(statuses, 0, deadline);
   session().tally().CountWrites(statuses);
