@@ -38,6 +38,7 @@ struct TierStats {
   uint64_t recovered = 0;     ///< Found in the manifest at start.
   uint64_t device_reads = 0;  ///< Requests to the drives, after coalescing.
   uint64_t device_writes = 0;
+  uint64_t over_budget = 0;  ///< Kept off the drives by `write_budget_tb_per_day`.
 };
 
 /// One tenant's part of one tier.

@@ -28,6 +28,7 @@ class TierStats(TypedDict):
     recovered: int
     device_reads: int
     device_writes: int
+    over_budget: int
 
 
 class TenantTierStats(TypedDict):

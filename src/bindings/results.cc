@@ -71,6 +71,7 @@ nb::dict TierDict(const TierStats& tier) {
   dict["recovered"] = tier.recovered;
   dict["device_reads"] = tier.device_reads;
   dict["device_writes"] = tier.device_writes;
+  dict["over_budget"] = tier.over_budget;
   return dict;
 }
 

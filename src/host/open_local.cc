@@ -147,7 +147,7 @@ std::unique_ptr<Tier> LocalOpener::MakeTier(const TierConfig& tier, Volumes volu
                                             bool behind_memory, RemovalLog& log) const {
   return MakeExtentTier({.config = tier,
                          .volumes = std::move(volumes),
-                         .policy = MakePrefixAwareLru,
+                         .policy = PolicyFactoryFor(config_.eviction_policy),
                          .quotas = QuotasOn(tier, config_),
                          .grace = {Seconds(config_.shared_evict_grace_s), environment_.clock},
                          .workers = workers_,

@@ -31,7 +31,7 @@ SharedDraft::SharedDraft(const TierConfig& tier, const Config& config, std::vect
     : tier_(std::make_shared<ObjectTier>(
           ObjectTierOptions{.config = tier,
                             .store = environment.make_store(tier),
-                            .policy = MakePrefixAwareLru,
+                            .policy = PolicyFactoryFor(config.eviction_policy),
                             .quotas = std::move(quotas),
                             .grace = {Seconds(config.shared_evict_grace_s), environment.clock},
                             .breaker = config.circuit_breaker,

@@ -7,7 +7,7 @@ PartitionedPolicy::PartitionedPolicy(const PolicyFactory& make, size_t parts)
   for (Part& part : parts_) part.policy = make();
 }
 
-void PartitionedPolicy::Insert(Slot slot, Slot parent, uint8_t part) {
+void PartitionedPolicy::Insert(Slot slot, Slot parent, uint8_t part, const Newcomer& block) {
   Part& into = parts_[part];
   if (!whole_) {
     places_.Ensure(size_t{slot} + 1);
@@ -19,7 +19,7 @@ void PartitionedPolicy::Insert(Slot slot, Slot parent, uint8_t part) {
     into.outer[into.unused.back()] = slot;
     into.unused.pop_back();
   }
-  into.policy->Insert(Inner(part, slot), Inner(part, parent));
+  into.policy->Insert(Inner(part, slot), Inner(part, parent), block);
 }
 
 void PartitionedPolicy::SetParent(Slot slot, Slot parent) {

@@ -11,8 +11,6 @@
 
 namespace kvtier {
 
-using PolicyFactory = std::function<std::unique_ptr<EvictionPolicy>()>;
-
 /// One policy for each part of a tier, so that a victim can be asked of any one part. The methods
 /// are EvictionPolicy's. Each policy sees dense slots of its own, so memory does not grow with the
 /// number of parts.
@@ -20,10 +18,22 @@ class PartitionedPolicy {
  public:
   PartitionedPolicy(const PolicyFactory& make, size_t parts);
 
-  void Insert(Slot slot, Slot parent, uint8_t part);
+  void Insert(Slot slot, Slot parent, uint8_t part, const Newcomer& block);
   void SetParent(Slot slot, Slot parent);
   void Use(std::span<const Slot> slots);
   void Erase(Slot slot);
+  void NoteEviction(Slot slot, uint64_t id) {
+    const Place place = PlaceOf(slot);
+    parts_[place.part].policy->NoteEviction(place.slot, id);
+  }
+  void Hollow(Slot slot) {
+    const Place place = PlaceOf(slot);
+    parts_[place.part].policy->Hollow(place.slot);
+  }
+  void SetLost(Slot stand_in, bool lost) {
+    const Place place = PlaceOf(stand_in);
+    parts_[place.part].policy->SetLost(place.slot, lost);
+  }
   Slot Victim(uint8_t part, Slot growing, const std::function<bool(Slot)>& pinned);
 
   [[nodiscard]] Slot Parent(Slot slot) const {
@@ -33,6 +43,13 @@ class PartitionedPolicy {
   [[nodiscard]] bool HasChildren(Slot slot) const {
     const Place place = PlaceOf(slot);
     return parts_[place.part].policy->HasChildren(place.slot);
+  }
+  /// Whether it has children that should go before it.
+  [[nodiscard]] bool HoldsChildren(Slot slot) const {
+    return HasChildren(slot) && parts_.front().policy->follows_chains();
+  }
+  [[nodiscard]] bool Evicted(uint8_t part, uint64_t id) const {
+    return parts_[part].policy->Evicted(id);
   }
   [[nodiscard]] uint64_t MemoryBytes() const;
 

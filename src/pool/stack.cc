@@ -90,7 +90,11 @@ void Stack::Inquire(ScopeStamp stamp, std::span<const Digest> digests, std::span
 std::vector<WriteOp*> Stack::Place(const Route& route, std::vector<WriteOp*> ops,
                                    const Offer& offer) {
   const auto try_on = [&](const Level& level, const std::vector<WriteOp*>& some) {
-    return level.skipped() ? some : offer(level, some);
+    if (level.skipped()) return some;
+    const Finder find = [this](auto digests, auto found) { Find(digests, found, Probe::kPeek); };
+    level.shared != nullptr ? level.shared->index().FindOrphans(find)
+                            : level.local->FindOrphans(find);
+    return offer(level, some);
   };
   for (auto first = route.begin(), end = first; first != route.end() && !ops.empty(); first = end) {
     end = std::find_if(first, route.end(),

@@ -128,6 +128,11 @@ class ExtentTier final : public Tier {
     if (Outlet* outlet = outlet_; outlet != nullptr && inventory_.must_sink()) outlet->Wake();
   }
 
+  void FindOrphans(const Finder& find) override {
+    auto lock = inventory_.Lock();
+    inventory_.chains().FindOrphans(lock, find);
+  }
+
   void Reserve(std::span<WriteOp* const> ops) override {
     if (!disk_ && ops.size() >= kRousingBlocks && !ops.front()->sealed) workers_->Rouse();
     if (!recovery_.done()) {
@@ -198,6 +203,8 @@ class ExtentTier final : public Tier {
       }
       return false;
     });
+    const auto lock = inventory_.Lock();
+    inventory_.chains().Suspect(digests);
   }
 
   void CancelStaleCopies(std::span<WriteOp* const> copies) override {

@@ -162,7 +162,7 @@ void Inventory::Commit(Slot slot, Digest parent) {
   const Tenant tenant = TenantOf(slot);
   ++shares_.stats(tenant).blocks;
   graced_until_[tenant] = {};
-  chains_.Join(slot, parent, tenant);
+  chains_.Join(slot, parent, tenant, entry.size());
 }
 
 void Inventory::Restore(Slot slot) {
@@ -201,7 +201,7 @@ Slot Inventory::VictimOf(Tenant tenant, Slot growing, TimePoint now, bool childl
   } met{.now = now, .childless = childless};
   const Slot victim = policy_.Victim(tenant, growing, [this, &met](Slot slot) {
     if (table_[slot].pins > 0) return met.pins = true;
-    if (table_[slot].ghost != 0 || (met.childless && policy_.HasChildren(slot))) return true;
+    if (table_[slot].ghost != 0 || (met.childless && policy_.HoldsChildren(slot))) return true;
     if (grace_.End(slot) <= met.now) return false;
     met.first_end = std::min(met.first_end, grace_.End(slot));
     return true;
@@ -235,6 +235,7 @@ bool Inventory::DepartOne(const Need& need, bool& met_pins) {
   if (slot == kNoSlot) return false;
   Entry& entry = table_[slot];
   departures_.push_back({entry.digest, StampOf(slot), entry.size(), entry.sequence});
+  chains_.NoteEviction(slot);
   chains_.Leave(slot);
   entry.departing = 1;
   entry.linked = 0;
@@ -279,6 +280,7 @@ bool Inventory::EvictOne(const Need& need, bool& met_pins) {
     }
   }
   ++shares_.stats(TenantOf(victim)).evictions;
+  chains_.NoteEviction(victim);
   Unlist(victim);
   ++evictions_;
   return true;

@@ -41,6 +41,9 @@ class LateTier final : public Tier {
   void PinQuietly(std::span<const Digest> digests, std::span<Lease* const> leases) override {
     if (!skipped()) shown().PinQuietly(digests, leases);
   }
+  void FindOrphans(const Finder& find) override {
+    if (!skipped()) shown().FindOrphans(find);
+  }
   void Reserve(std::span<WriteOp* const> ops) override;
   void SpillTo(Outlet* outlet) override;
   std::vector<Departure> TakeDepartures(uint64_t max_bytes) override {

@@ -97,7 +97,8 @@ void Recovery::LinkChains(std::unique_lock<std::mutex>& lock) {
     if ((i + 1) % kBlocksPerSlice == 0) LetOthersIn(lock);
     const Adopted& block = blocks[i];
     if (table[block.slot].listed == 0 || table[block.slot].sequence != block.sequence) continue;
-    inventory_.chains().Join(block.slot, block.parent, inventory_.TenantOf(block.slot));
+    inventory_.chains().Join(block.slot, block.parent, inventory_.TenantOf(block.slot),
+                             table[block.slot].size(), /*found=*/true);
   }
 }
 

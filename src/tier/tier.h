@@ -90,6 +90,9 @@ enum class Probe : uint8_t {
   kUseAll,  ///< Look for every block, and count each as used.
 };
 
+/// Sets `found` for each block that some tier of this host has.
+using Finder = std::function<void(std::span<const Digest> digests, std::span<uint8_t> found)>;
+
 enum class SyncScope : uint8_t {
   kWrites,  ///< Leaves out the devices with no new blocks, so that a dead one fails only once.
   kEverything,
@@ -143,6 +146,9 @@ class Tier {
   /// Empties each lease. Room that was never committed becomes free.
   virtual void Release(std::span<Lease* const> leases) = 0;
 
+  /// Looks for some of the parents that its blocks lack, so that the children of those which are
+  /// lost are evicted first. It holds no lock while it calls `find`.
+  virtual void FindOrphans(const Finder& /*find*/) {}
   /// Makes room, evicting as needed, and never waits for other calls. Takes kWaiting ops, in chain
   /// order.
   virtual void Reserve(std::span<WriteOp* const> ops) = 0;

@@ -15,7 +15,7 @@ using testing::ElementsAre;
 class PrefixAwareLru : public testing::Test {
  protected:
   void InsertChain(const std::vector<Slot>& slots, Slot parent = kNoSlot) {
-    for (const Slot slot : slots) policy_->Insert(slot, std::exchange(parent, slot));
+    for (const Slot slot : slots) policy_->Insert(slot, std::exchange(parent, slot), {slot, 1});
   }
   Slot Victim(Slot growing = kNoSlot) {
     return policy_->Victim(growing, [&](Slot slot) { return pinned_.contains(slot); });
@@ -28,7 +28,7 @@ class PrefixAwareLru : public testing::Test {
     return order;
   }
 
-  std::unique_ptr<EvictionPolicy> policy_ = MakePrefixAwareLru();
+  std::unique_ptr<EvictionPolicy> policy_ = MakePolicy(Eviction::kPrefixAwareLru);
   std::set<Slot> pinned_;
 };
 
@@ -89,7 +89,7 @@ TEST_F(PrefixAwareLru, AlwaysNamesTheLeastRecentlyUsedLeaf) {
     const Slot slot = 1 + random() % 40;
     const Slot parent = 1 + random() % 40;
     if (!model.contains(slot)) {
-      policy_->Insert(slot, parent);
+      policy_->Insert(slot, parent, {slot, 1});
       model[slot] = {model.contains(parent) && parent != slot ? parent : kNoSlot, time};
     } else if (random() % 3 > 0) {
       const std::vector<Slot> used = {slot, slot + 1, parent, parent};

@@ -44,7 +44,7 @@ KVTIER_FIELDS(TierLayout, m.type, m.size_bytes, m.descriptor_counts, m.page_cach
 KVTIER_FIELDS(TierStats, m.name, m.type, m.state, m.reason, m.access, m.capacity_bytes,
               m.used_bytes, m.footprint_bytes, m.index_bytes, m.pinned_bytes, m.blocks, m.hits,
               m.misses, m.read_bytes, m.writes, m.written_bytes, m.evictions, m.corrupt,
-              m.io_errors, m.recovered, m.device_reads, m.device_writes)
+              m.io_errors, m.recovered, m.device_reads, m.device_writes, m.over_budget)
 KVTIER_FIELDS(TenantTierStats, m.name, m.quota_bytes, m.used_bytes, m.blocks, m.evictions)
 KVTIER_FIELDS(TenantStats, m.name, m.lookup_keys, m.lookup_hits, m.hits, m.misses, m.puts,
               m.rejected, m.tiers)

@@ -42,6 +42,11 @@ void ObjectIndex::Find(std::span<const Digest> digests, std::span<uint8_t> found
   if (probe == Probe::kUse) grace_.Grant({slots.data(), used});
 }
 
+void ObjectIndex::FindOrphans(const Finder& find) {
+  std::unique_lock lock(mutex_);
+  chains_.FindOrphans(lock, find);
+}
+
 std::optional<Sighting> ObjectIndex::Get(Digest digest) {
   const std::scoped_lock lock(mutex_);
   const Slot slot = table_.Find(digest);
@@ -77,7 +82,8 @@ void ObjectIndex::AddOne(const Sighting& sighting, TimePoint asked, bool intact)
     table_[slot].scope = number->second;
     table_.List(slot);
     grace_.Forget(slot);
-    chains_.Join(slot, sighting.parent, TenantOf(slot));
+    chains_.Join(slot, sighting.parent, TenantOf(slot),
+                 std::max<uint64_t>(sighting.stored_bytes, 1), /*found=*/!intact);
     ++shares_.stats(TenantOf(slot)).blocks;
   }
   Entry& entry = table_[slot];
@@ -176,6 +182,7 @@ std::vector<Sighting> ObjectIndex::TakeVictims(uint64_t keep_bytes, size_t limit
     if (slot == kNoSlot) return false;
     ++shares_.stats(tenant).evictions;
     ++evictions_;
+    chains_.NoteEviction(slot);
     victims.push_back(Take(slot));
     return true;
   };

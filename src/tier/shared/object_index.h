@@ -45,6 +45,7 @@ class ObjectIndex {
 
   /// As Tier::Find(). With kUse the digests are a chain, which links up blocks that a scan found.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe);
+  void FindOrphans(const Finder& find);
   std::optional<Sighting> Get(Digest digest);
   Doubt DoubtOf(Digest digest);
 
