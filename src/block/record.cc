@@ -99,6 +99,26 @@ bool HeaderMatches(std::span<const std::byte> header, const BlockInfo& block) {
   return true;
 }
 
+std::optional<RecordIdentity> IdentityIn(std::span<const std::byte> header) {
+  if (!IsSound(header)) return std::nullopt;
+  const auto fixed = Load<Fixed>(header.data());
+  const size_t start = sizeof(Fixed) + ChunkCount(fixed.size) * kTableBytesPerChunk;
+  const size_t key_at = size_t{fixed.tenant_bytes} + fixed.namespace_bytes;
+  if (start + key_at + fixed.key_bytes + sizeof(uint64_t) != header.size() ||
+      fixed.namespace_bytes > kMaxNamespaceBytes) {
+    return std::nullopt;
+  }
+  const std::string_view names(reinterpret_cast<const char*>(header.data()) + start,
+                               key_at + fixed.key_bytes);
+  RecordIdentity identity{
+      Scope(std::string(names.substr(0, fixed.tenant_bytes)),
+            std::string(names.substr(fixed.tenant_bytes, fixed.namespace_bytes)), fixed.generation),
+      names.substr(key_at), fixed.size, fixed.write_id};
+  if (!HeaderMatches(header, {&identity.scope, identity.key, fixed.size, fixed.write_id}))
+    return std::nullopt;
+  return identity;
+}
+
 uint64_t ChunkCrc(std::span<const std::byte> header, uint64_t chunk) {
   return Load<uint64_t>(header.data() + sizeof(Fixed) + chunk * sizeof(uint64_t));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -41,6 +42,16 @@ bool HasValidCrc(std::span<const std::byte> bytes);
 /// Whether `header`, which may be any bytes at all, is intact and describes exactly this block.
 /// A block with no scope is on its way between tiers, and is known only by its size and write.
 bool HeaderMatches(std::span<const std::byte> header, const BlockInfo& block);
+
+/// Whose block a header says that it is. The key points into the header.
+struct RecordIdentity {
+  Scope scope;
+  std::string_view key;
+  uint64_t size = 0;
+  uint64_t write_id = 0;
+};
+/// Takes any bytes at all, and gives nothing unless they are an intact header.
+std::optional<RecordIdentity> IdentityIn(std::span<const std::byte> header);
 
 /// These two need a header that matched.
 uint64_t ChunkCrc(std::span<const std::byte> header, uint64_t chunk);

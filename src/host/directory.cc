@@ -18,6 +18,7 @@
 #include "base/log.h"
 #include "block/crc_copy.h"
 #include "block/record.h"
+#include "tier/tombstones.h"
 
 namespace kvtier {
 namespace {
@@ -94,6 +95,15 @@ bool Directory::HoldsStore(const std::filesystem::path& folder) {
   return exists(folder / "blocks", error) && ReadCopies(folder);
 }
 
+Result<std::optional<Generations>> Directory::ReadGenerations(const std::filesystem::path& folder) {
+  const auto copies = ReadCopies(folder);
+  KVTIER_TRY(copies);
+  if (copies->empty()) return std::nullopt;
+  Generations merged;
+  for (const Generations& copy : *copies) Merge(merged, copy);
+  return merged;
+}
+
 Result<> Directory::Prepare(const std::filesystem::path& path) {
   const std::filesystem::path folder = FolderFor(path);
   if (IsOnNetworkFilesystem(folder)) {
@@ -136,6 +146,7 @@ Result<> Directory::Load() {
   const std::vector<Generations>& copies = *read;
   for (const Generations& copy : copies) Merge(generations_, copy);
   if (std::cmp_equal(std::ranges::count(copies, generations_), kGenerationFiles.size())) return {};
+  if (copies.empty()) unlink((folder_ / kTombstonesFile).c_str());
   // Without the generations, nothing tells which of the listed blocks were cleared.
   if (copies.empty() && unlink(manifest_file().c_str()) == 0) {
     Warn("{} has lost its generations, and starts empty", folder_.native());

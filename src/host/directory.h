@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 
 #include "base/descriptor.h"
 #include "kvtier/status.h"
@@ -20,6 +21,8 @@ class Directory {
   static std::filesystem::path FolderFor(const std::filesystem::path& path);
   /// Whether a folder holds a store in a format that this release may write to.
   static bool HoldsStore(const std::filesystem::path& folder);
+  /// Nothing if both copies are lost. It changes no file, and fails for a newer format.
+  static Result<std::optional<Generations>> ReadGenerations(const std::filesystem::path& folder);
 
   /// Creates the folder if need be. Refuses, untouched, one that a newer release wrote.
   static Result<> Prepare(const std::filesystem::path& path);

@@ -111,6 +111,20 @@ std::vector<std::filesystem::path> MeetingPlaces(const Config& config) {
   return places;
 }
 
+std::vector<std::filesystem::path> ExistingMeetingPlaces(const Config& config) {
+  std::vector<std::filesystem::path> places;
+  if (!config.host.socket.empty()) places.push_back(config.host.socket);
+  const auto add = [&](const TierConfig& tier, std::string_view name) {
+    if (!tier.enabled || !IsDisk(tier.type) || config.host.IsPureClient()) return;
+    for (const Drive& drive : DrivesOf(tier)) places.push_back(drive.folder() / name);
+  };
+  for (const TierConfig& tier : config.tiers) add(tier, kSocketName);
+  if (config.fallback_local && !IsMemoryOnly(config))
+    add(*config.fallback_local, FallbackSocketName(config));
+  std::erase_if(places, [](const auto& place) { return !SocketExists(place); });
+  return places;
+}
+
 Result<Seat> Seat::Take(const std::filesystem::path& socket, mode_t mode) {
   const std::filesystem::path file = LockBeside(socket);
   auto lock = Descriptor::Open(file, O_RDWR | O_CREAT | O_NOFOLLOW);

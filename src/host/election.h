@@ -22,6 +22,8 @@ inline constexpr std::string_view kSocketName = "socket";
 /// Where a config's owner listens, if there is one. It makes the folders that are missing, and
 /// leaves out the drives that fail or hang.
 std::vector<std::filesystem::path> MeetingPlaces(const Config& config);
+/// Those of them that have a socket now. It makes nothing.
+std::vector<std::filesystem::path> ExistingMeetingPlaces(const Config& config);
 
 /// The lock beside a socket, and so the right to listen there. The socket goes with it.
 class Seat {

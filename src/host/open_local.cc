@@ -41,14 +41,6 @@ Result<> RoundTrip(const std::filesystem::path& path) {
   return Fail(ErrorCode::kIo, "{} did not read back as it was written", path.native());
 }
 
-Result<> ProbeFolder(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "probe";
-  Result<> probed = RoundTrip(file);
-  if (unlink(file.c_str()) != 0 && errno != ENOENT && probed)
-    return FailErrno("delete", file.native());
-  return probed;
-}
-
 /// Owns all that it uses, since its thread may be abandoned.
 struct DriveOpening {
   Result<OpenedDrive> operator()(const Drive& drive) const {
@@ -60,14 +52,7 @@ struct DriveOpening {
     KVTIER_TRY(ProbeFolder(directory->folder()));
     auto device = open_file(directory->blocks_file(), drive.direct_io);
     KVTIER_TRY(device);
-    struct stat file{};
-    if (const uint64_t free = (*device)->FreeBytes();
-        needs_room && free < drive.min_free_bytes + kMinRoomBytes &&
-        stat(directory->blocks_file().c_str(), &file) == 0 && file.st_blocks == 0) {
-      return Fail(ErrorCode::kIo, "{} has {:.3g} GiB free, and min_free_gb keeps {:.3g} free",
-                  drive.path.native(), static_cast<double>(free) / kGiB,
-                  static_cast<double>(drive.min_free_bytes) / kGiB);
-    }
+    if (needs_room) KVTIER_TRY(CheckRoom(drive, (*device)->FreeBytes()));
     auto manifest = Manifest::Open(directory->manifest_file());
     KVTIER_TRY(manifest);
     return OpenedDrive{*std::move(seat), *std::move(directory), *std::move(device),
@@ -89,6 +74,25 @@ struct DriveOpening {
 };
 
 }  // namespace
+
+Result<> ProbeFolder(const std::filesystem::path& folder) {
+  const std::filesystem::path file = folder / "probe";
+  Result<> probed = RoundTrip(file);
+  if (unlink(file.c_str()) != 0 && errno != ENOENT && probed)
+    return FailErrno("delete", file.native());
+  return probed;
+}
+
+Result<> CheckRoom(const Drive& drive, uint64_t free_bytes) {
+  struct stat file{};
+  if (free_bytes >= drive.min_free_bytes + kMinRoomBytes ||
+      (stat((drive.folder() / "blocks").c_str(), &file) == 0 && file.st_blocks > 0)) {
+    return {};
+  }
+  return Fail(ErrorCode::kIo, "{} has {:.3g} GiB free, and min_free_gb keeps {:.3g} free",
+              drive.path.native(), static_cast<double>(free_bytes) / kGiB,
+              static_cast<double>(drive.min_free_bytes) / kGiB);
+}
 
 LocalOpener::LocalOpener(Config config, Environment environment)
     : config_(std::move(config)),

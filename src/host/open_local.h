@@ -14,6 +14,11 @@
 
 namespace kvtier {
 
+/// Writes a file in the folder, reads it back from the device, and deletes it.
+Result<> ProbeFolder(const std::filesystem::path& folder);
+/// Fails if the drive holds no blocks, and has no room for any above its floor.
+Result<> CheckRoom(const Drive& drive, uint64_t free_bytes);
+
 /// A drive that is locked, and has passed its probe.
 struct OpenedDrive {
   std::optional<Seat> seat;  ///< Unless this process had it already.

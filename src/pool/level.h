@@ -33,9 +33,15 @@ using Route = std::vector<const Level*>;
 struct Level {
   [[nodiscard]] bool persistent() const { return shared != nullptr || local->persistent(); }
   [[nodiscard]] bool usable() const {
-    return shared != nullptr ? shared->usable() : local->usable();
+    return shared != nullptr ? shared->serving() : local->usable();
   }
-  [[nodiscard]] bool skipped() const { return local != nullptr && local->skipped(); }
+  [[nodiscard]] bool disabled() const {
+    return local != nullptr ? local->disabled() : shared != nullptr && shared->disabled();
+  }
+  /// Whether writes pass it over. Disabled memory must still commit the room that it has lent.
+  [[nodiscard]] bool skipped() const {
+    return (local != nullptr && local->skipped()) || (disabled() && persistent());
+  }
   /// As Tier::Find(), with no I/O.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const {
     shared != nullptr ? shared->Find(digests, found, probe) : local->Find(digests, found, probe);

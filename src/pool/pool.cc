@@ -166,6 +166,14 @@ Stats Pool::GetStats() {
       tier.state = slot.notice.state;
       tier.reason = slot.notice.reason;
     }
+    if (!slot.tier && !slot.shared) continue;
+    if (slot.tier ? slot.tier->disabled() : slot.shared->disabled()) {
+      tier.state = "disabled";
+      tier.reason = "by `kvtier tier disable`";
+    } else if (stack_.bypassed()) {
+      tier.state = "disabled";
+      tier.reason = "by `kvtier bypass on`";
+    }
   }
   return stats;
 }

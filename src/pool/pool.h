@@ -14,6 +14,7 @@
 #include "pool/hold.h"
 #include "pool/liaison.h"
 #include "pool/mover.h"
+#include "pool/namespace_book.h"
 #include "pool/observer.h"
 #include "pool/reader.h"
 #include "pool/removal_log.h"
@@ -62,6 +63,8 @@ class Pool {
   [[nodiscard]] uint64_t gpu_bytes() const { return gpu_bytes_; }
   [[nodiscard]] const Timeouts& timeouts() const { return timeouts_; }
   RemovalLog& log() { return *log_; }
+  NamespaceBook& namespaces() { return namespaces_; }
+  [[nodiscard]] std::span<const TierSlot> slots() const { return slots_; }
   Stack& stack() { return stack_; }
   Reader& reader() { return reader_; }
   Writer& writer() { return writer_; }
@@ -84,6 +87,7 @@ class Pool {
   const uint64_t gpu_bytes_;
   const std::vector<std::string> tenants_;
   std::vector<Tally> tallies_;
+  NamespaceBook namespaces_;
   Observers observers_;
   Stack stack_;
   Mover mover_;

@@ -129,6 +129,7 @@ Reader::Reader(Stack& stack, Mover& mover)
           stack.levels(), [](const Level& level) { return level.promote_after > 1; })) {}
 
 void Reader::Read(const Scope& scope, std::span<Wanted> blocks, Reading reading) {
+  if (stack_.bypassed()) return;
   Pass first(*this, scope, reading, true);
   first.Run(PointersTo(blocks));
   shared_reads_.Add(first.followers().size());

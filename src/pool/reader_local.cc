@@ -161,7 +161,7 @@ class Reader::Pass::LocalRead {
 };
 
 void Reader::Pass::ReadLocal(const Level& level, std::span<Wanted*> pending) {
-  LocalRead(*this, level, pending).Run();
+  if (!level.disabled()) LocalRead(*this, level, pending).Run();
 }
 
 }  // namespace kvtier

@@ -41,9 +41,10 @@ Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string nam
                  const std::shared_ptr<HoldBudget>& hold_budget)
     : Backend(pool->timeouts()),
       pool_(std::move(pool)),
-      tally_(pool_->TallyOf(tenant)),
+
       hold_budget_(hold_budget ? hold_budget : pool_->hold_budget()),
       scope_(std::make_shared<Scope>(std::move(tenant), std::move(name_space), 0)),
+      tally_(pool_->TallyOf(scope_->tenant()), pool_->namespaces().Open(*scope_)),
       readers_(pool_->JoinReaders(scope_->stamp().id)),
       losses_reported_(Losses()) {}
 
@@ -157,6 +158,7 @@ std::vector<uint64_t> Session::SizesOf(const Scope& scope, std::span<const Wante
   std::vector<Digest> digests(blocks.size());
   std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
   std::vector<uint64_t> sizes(blocks.size());
+  if (pool_->stack().bypassed()) return sizes;
   for (const auto& tier : pool_->stack().tiers()) tier->Measure(digests, sizes);
   for (ObjectTier* tier : pool_->stack().shared()) {
     // Only a block's header has its size. Declining each one ends its read there.

@@ -34,6 +34,8 @@ class Session final : public Backend {
   Statuses Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline deadline) override;
   Statuses Remove(Keys keys, Deadline deadline) override;
   Result<> Clear(Deadline deadline) override;
+  /// The same for any scopes at all, with one wait for other hosts.
+  Result<> Clear(std::span<const uint64_t> scope_ids, Deadline deadline);
   Result<> Flush() override;
   Stats GetStats() override { return pool_->GetStats(); }
 
@@ -43,7 +45,7 @@ class Session final : public Backend {
 
   // The steps of a get and a put, for a caller whose bytes another process moves.
   Pool& pool() { return *pool_; }
-  Tally& tally() { return tally_; }
+  SessionTally& tally() { return tally_; }
   std::shared_ptr<const Scope> CurrentScope();
   /// A Wanted, with no buffer, for each key.
   std::vector<Wanted> WantAll(const Scope& scope, Keys keys);
@@ -72,11 +74,12 @@ class Session final : public Backend {
   std::pair<uint64_t, uint64_t> Losses();
 
   const std::shared_ptr<Pool> pool_;
-  Tally& tally_;
+
   const std::shared_ptr<HoldBudget> hold_budget_;
   std::atomic<bool> put_since_flush_ = false;
   std::mutex mutex_;
   std::shared_ptr<const Scope> scope_;
+  SessionTally tally_;
   std::shared_ptr<const void> readers_;
   std::atomic<uint32_t> unread_lookups_ = 0;
   uint64_t clears_seen_ = UINT64_MAX;

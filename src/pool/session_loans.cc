@@ -106,7 +106,7 @@ std::vector<Loan> Session::ReserveInPlace(Keys keys, std::span<const uint64_t> s
       op.contiguous = true;
       granted.push_back(&op);
     }
-    if (!front) continue;
+    if (!front || pool_->stack().bypassed()) continue;
     const Leases leases(*front, PointersTo(ops, &WriteOp::lease));
     front->Reserve(granted);
     for (WriteOp* op : granted) {
@@ -143,7 +143,9 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline 
                        scope->DigestOf(intent.key),
                        intent.parent ? scope->DigestOf(*intent.parent) : Digest());
       // Room from before a clear belongs to the old generation, so the block is copied out of it.
-      if (ours && hold.zero_copy() && intent.stamp == scope->stamp()) {
+      // So is one whose tier has been disabled since.
+      if (ours && hold.zero_copy() && intent.stamp == scope->stamp() &&
+          !pool_->stack().front()->disabled()) {
         ops[i].lease = hold.TakeLease();
         ops[i].state = WriteState::kReserved;
       } else {

@@ -1,6 +1,7 @@
 // The part of Session that removes blocks, here and from the other hosts of shared tiers.
 
 #include <algorithm>
+#include <array>
 #include <thread>
 
 #include "base/error.h"
@@ -82,10 +83,17 @@ Statuses Session::Remove(Keys keys, Deadline deadline) {
 
 Result<> Session::Clear(Deadline deadline) {
   pool_->observers().Clear(*CurrentScope());
+  return Clear(std::array{CurrentScope()->stamp().id}, deadline);
+}
+
+Result<> Session::Clear(std::span<const uint64_t> scope_ids, Deadline deadline) {
   // The new generation must pass those of other hosts, whose clocks may be ahead.
   for (Liaison& liaison : pool_->liaisons()) (void)liaison.Exchange(deadline);
-  const uint64_t id = CurrentScope()->stamp().id;
-  Result<> outcome = pool_->FinishClear({id, pool_->log().Raise(id)}, deadline);
+  Result<> outcome;
+  for (const uint64_t id : scope_ids) {
+    if (auto done = pool_->FinishClear({id, pool_->log().Raise(id)}, deadline); !done)
+      outcome = done;
+  }
   for (Liaison& liaison : pool_->liaisons()) {
     if (const Result<> posted = liaison.Exchange(deadline); !posted && outcome) {
       outcome = Fail(posted.error().code, "it is cleared on this host, but not yet for others: {}",

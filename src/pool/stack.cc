@@ -73,6 +73,7 @@ void Stack::DigestAll(const Scope& scope, std::span<const std::string_view> keys
 }
 
 void Stack::Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const {
+  if (bypassed()) return;
   size_t asked = 0;
   do {
     levels_[asked++].Find(digests, found, probe);
@@ -239,6 +240,7 @@ Result<> Stack::Remove(std::span<const std::shared_ptr<Tier>> tiers,
   Result<> outcome;
   for (size_t t = 0; t < tiers.size(); ++t) {
     for (size_t i = 0; i < digests.size(); ++i) found[i] |= leases[t][i] ? 1 : 0;
+    tiers[t]->Bury(digests);
     if (auto destroyed = tiers[t]->Destroy(held[t].all(), deadline); !destroyed)
       outcome = destroyed;
   }

@@ -80,6 +80,10 @@ class Stack {
   /// This host's disk tiers.
   [[nodiscard]] std::span<Tier* const> persistent() const { return persistent_; }
 
+  /// While it is bypassed, nothing is found, read or put. Removals and copies between tiers go on.
+  void SetBypassed(bool bypassed) { bypassed_ = bypassed; }
+  [[nodiscard]] bool bypassed() const { return bypassed_; }
+
   /// Hashes keys, while tiers fetch the parts of their indexes that they lead to.
   void DigestAll(const Scope& scope, std::span<const std::string_view> keys,
                  std::span<Digest> digests) const;
@@ -87,7 +91,9 @@ class Stack {
   /// Sets `found` for each block that any tier is known to have.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const;
   /// Whether other hosts may have stored blocks that Find() does not know of.
-  [[nodiscard]] bool asks() const { return std::ranges::any_of(shared_, &ObjectTier::asks); }
+  [[nodiscard]] bool asks() const {
+    return !bypassed() && std::ranges::any_of(shared_, &ObjectTier::asks);
+  }
   /// Asks the shared tiers about the blocks that are not `found` yet.
   void Inquire(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
                Deadline deadline) const;
@@ -136,6 +142,7 @@ class Stack {
   std::shared_ptr<Tier> front_;
   Tier* gpu_tier_ = nullptr;
   size_t memory_depth_ = 0;
+  std::atomic<bool> bypassed_ = false;
   std::vector<Tier*> persistent_;
   mutable std::atomic<size_t> tiers_asked_ = 1;  // By the last Find(), and so likely by the next.
   std::mutex copy_mutex_;                        // Taken before any tier's lock.

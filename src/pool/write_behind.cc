@@ -12,6 +12,12 @@ namespace {
 constexpr uint64_t kBatchBytes = 64 * kMiB;
 constexpr size_t kBatchBlocks = 4096;
 
+/// With all of them disabled, the operator has chosen to do without, and nothing counts as lost.
+bool LeadsToPersistent(const Route& route) {
+  return std::ranges::any_of(route,
+                             [](const Level* to) { return to->persistent() && !to->disabled(); });
+}
+
 }  // namespace
 
 WriteBehind::WriteBehind(Stack& stack, Mover& mover, uint64_t bound_bytes, Timeouts timeouts)
@@ -36,7 +42,7 @@ WriteBehind::~WriteBehind() {
 bool WriteBehind::Admit(const Level& level, uint64_t bytes, Deadline deadline) {
   // Behind a stalled drive the queue does not move, and waiting would only slow the engine.
   const auto disks = stack_.persistent();
-  if (!std::ranges::all_of(disks, &Tier::skipped) &&
+  if (!std::ranges::all_of(disks, &Tier::skipped) && LeadsToPersistent(level.through) &&
       std::ranges::none_of(level.through,
                            [](const Level* to) { return to->persistent() && to->usable(); }))
     deadline = Now();
@@ -169,8 +175,9 @@ std::vector<WriteOp*> WriteBehind::Forward(Tier& memory, const Level& level,
     std::ranges::copy(Forward(memory, to, std::move(taken), bytes), std::back_inserter(lost));
     return left;
   };
+  const bool expected = LeadsToPersistent(level.through);
   const std::vector<WriteOp*> left = stack_.Place(level.through, std::move(ops), offer);
-  if (std::ranges::any_of(level.through, &Level::persistent))
+  if (expected && LeadsToPersistent(level.through))
     std::ranges::copy(left, std::back_inserter(lost));
   return lost;
 }

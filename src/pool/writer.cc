@@ -59,6 +59,7 @@ bool Writer::WithQueueRoom(Tier& tier, std::span<WriteOp* const> ops, Deadline d
 }
 
 void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline) {
+  if (stack_.bypassed()) return (void)std::ranges::fill(statuses, Status::kRejected);
   // Room that was reserved is in the front tier, and its block stays there.
   const bool reserved = stack_.gpu_tier() != nullptr &&
                         std::ranges::count(ops, WriteState::kReserved, &WriteOp::state) > 0;
@@ -90,6 +91,7 @@ void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline de
 }
 
 void Writer::Offer(Tier& tier, std::span<WriteOp> ops, Deadline deadline) {
+  if (stack_.bypassed()) return;
   const std::vector<WriteOp*> fresh = WithoutRepeats(ops, &tier, deadline);
   for (WriteOp& op : ops) op.state = WriteState::kExists;
   for (WriteOp* op : fresh) op->state = WriteState::kWaiting;

@@ -84,6 +84,34 @@ void MarkRemoved(std::span<std::byte> frame) {
   Emit(frame.data(), kRemovedMagic);
 }
 
+bool BeginsWithFrame(std::span<const std::byte> page) {
+  const auto magic = Load<uint32_t>(page.data());
+  return magic == kFrameMagic || magic == kRemovedMagic;
+}
+
+std::optional<ManifestRow> RowForFrame(std::span<const std::byte> bytes, uint64_t offset) {
+  if (bytes.size() < sizeof(FrameStart)) return std::nullopt;
+  const auto start = Load<FrameStart>(bytes.data());
+  if (start.magic != kFrameMagic) return std::nullopt;
+  const size_t list_bytes = ListBytes<FrameStart>(start.extents);
+  if (list_bytes > bytes.size() || !HasValidCrc(bytes.first(list_bytes))) return std::nullopt;
+  std::span<const std::byte> header = bytes.subspan(list_bytes);
+  header = header.first(std::min<size_t>(header.size(), ClaimedHeaderBytes(header)));
+  const std::optional<RecordIdentity> identity = IdentityIn(header);
+  if (!identity) return std::nullopt;
+  ManifestRow row{identity->scope.DigestOf(identity->key), ParentOf(header),
+                  identity->scope.stamp(), identity->write_id, identity->size};
+  row.location.sequence = start.sequence;
+  row.location.header_at = offset;
+  row.location.header_bytes = static_cast<uint32_t>(list_bytes + header.size());
+  for (size_t i = 0; i < start.extents; ++i)
+    row.location.extents.Add(Load<Extent>(bytes.data() + sizeof(FrameStart) + i * sizeof(Extent)));
+  // It must pass the checks of any other row.
+  std::vector<std::byte> blob;
+  EncodeRow(row, blob);
+  return DecodeRow(blob);
+}
+
 void EncodeRow(const ManifestRow& row, std::vector<std::byte>& blob) {
   const Location& location = row.location;
   const auto extents = static_cast<uint32_t>(location.extents.all().size());

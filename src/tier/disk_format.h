@@ -31,6 +31,11 @@ tl::expected<std::span<const std::byte>, Status> OpenFrame(std::span<const std::
 /// Overwrites a frame, or the start of one, so that it says only that its block was removed.
 void MarkRemoved(std::span<std::byte> frame);
 
+/// Whether a page begins as one with frames does.
+bool BeginsWithFrame(std::span<const std::byte> page);
+/// A row for the intact frame that `bytes`, which lie at `offset`, begin with. Else nothing.
+std::optional<ManifestRow> RowForFrame(std::span<const std::byte> bytes, uint64_t offset);
+
 void EncodeRow(const ManifestRow& row, std::vector<std::byte>& blob);
 /// Takes any bytes at all. A row that it returns names only page-aligned, addressable space.
 std::optional<ManifestRow> DecodeRow(std::span<const std::byte> blob);

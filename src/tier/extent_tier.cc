@@ -54,7 +54,9 @@ class ExtentTier final : public Tier {
 
   [[nodiscard]] bool persistent() const override { return memory_.payloads == nullptr; }
   [[nodiscard]] Gpu* gpu() const override { return memory_.gpu; }
-  [[nodiscard]] bool usable() const override { return UsableMask(volumes_) != 0; }
+  [[nodiscard]] bool usable() const override { return Serving() != 0; }
+  void SetDisabled(bool disabled) override { disabled_ = disabled; }
+  [[nodiscard]] bool disabled() const override { return disabled_; }
   bool AwaitRecovery(Deadline deadline) override { return recovery_.Await(deadline); }
 
   void Anticipate(std::span<const Digest> digests) override {
@@ -63,7 +65,7 @@ class ExtentTier final : public Tier {
 
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) override {
     ForEachListed(
-        digests, UsableMask(volumes_),
+        digests, Serving(),
         [&](size_t i, Slot) {
           const bool known = std::exchange(found[i], 1) != 0;
           return probe == Probe::kUseAll || (probe == Probe::kUse && !known);
@@ -72,7 +74,7 @@ class ExtentTier final : public Tier {
   }
 
   void Measure(std::span<const Digest> digests, std::span<uint64_t> sizes) override {
-    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
+    ForEachListed(digests, Serving(), [&](size_t i, Slot slot) {
       if (sizes[i] == 0) sizes[i] = inventory_.table()[slot].size();
       return true;
     });
@@ -80,7 +82,7 @@ class ExtentTier final : public Tier {
 
   void Pin(std::span<const Digest> digests, std::span<Lease* const> leases) override {
     size_t pinned = 0;
-    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
+    ForEachListed(digests, Serving(), [&](size_t i, Slot slot) {
       inventory_.Pin(slot, *leases[i]);
       if (disk_) leases[i]->parent = inventory_.chains().ParentOf(slot);
       ++pinned;
@@ -90,7 +92,7 @@ class ExtentTier final : public Tier {
   }
 
   void PinQuietly(std::span<const Digest> digests, std::span<Lease* const> leases) override {
-    ForEachListed(digests, UsableMask(volumes_), [&](size_t i, Slot slot) {
+    ForEachListed(digests, Serving(), [&](size_t i, Slot slot) {
       inventory_.Pin(slot, *leases[i]);
       return false;
     });
@@ -135,8 +137,8 @@ class ExtentTier final : public Tier {
 
   void Reserve(std::span<WriteOp* const> ops) override {
     if (!disk_ && ops.size() >= kRousingBlocks && !ops.front()->sealed) workers_->Rouse();
-    if (!recovery_.done()) {
-      for (WriteOp* op : ops) op->state = WriteState::kBusy;
+    if (const bool off = disabled_; off || !recovery_.done()) {
+      for (WriteOp* op : ops) op->state = off ? WriteState::kNoRoom : WriteState::kBusy;
       return;
     }
     Outlet* outlet = outlet_;
@@ -224,7 +226,14 @@ class ExtentTier final : public Tier {
     return marked;
   }
 
+  void Bury(std::span<const Digest> digests) override {
+    for (const auto& keeper : keepers_) keeper->tombstones().Add(digests);
+  }
+
   void DropScope(ScopeStamp stamp) override {
+    for (const auto& keeper : keepers_) {
+      if (recovery_.IsCurrent(stamp)) keeper->tombstones().AddScope(stamp.id);
+    }
     auto lock = inventory_.Lock();
     inventory_.UnlistIf(lock, [&](Slot slot) { return inventory_.StampOf(slot) == stamp; });
     for (const auto& keeper : keepers_) keeper->RequestTrim();
@@ -297,6 +306,19 @@ class ExtentTier final : public Tier {
     for (const Lease* lease : leases) inventory_.table()[lease->slot].seen = 1;
   }
 
+  std::vector<ScopeUse> Census() override {
+    std::vector<ScopeUse> all;
+    auto lock = inventory_.Lock();
+    inventory_.UnlistIf(lock, [&](Slot slot) {
+      const Entry& entry = inventory_.table()[slot];
+      if (entry.scope >= all.size()) all.resize(entry.scope + 1);
+      all[entry.scope].Add(inventory_.StampOf(slot), entry.digest, entry.size());
+      return false;
+    });
+    std::erase_if(all, [](const ScopeUse& use) { return use.blocks == 0; });
+    return all;
+  }
+
   std::vector<TenantTierStats> TenantStats() override {
     const auto lock = inventory_.Lock();
     std::vector<TenantTierStats> all(inventory_.shares().size());
@@ -336,6 +358,9 @@ class ExtentTier final : public Tier {
   }
 
  private:
+  /// A bit for each volume whose blocks can be found.
+  [[nodiscard]] uint64_t Serving() const { return disabled_ ? 0 : UsableMask(volumes_); }
+
   /// Calls `visit`, under the lock, with the index and slot of each block that is on one of the
   /// `volumes`. It returns whether the block counts as used.
   template <typename Visit>
@@ -399,6 +424,7 @@ class ExtentTier final : public Tier {
   std::unique_ptr<DiskPath> disk_;
   std::vector<std::unique_ptr<Keeper>> keepers_;
   std::atomic<Outlet*> outlet_ = nullptr;
+  std::atomic<bool> disabled_ = false;
 
   Counter hits_;
   Counter misses_;

@@ -145,6 +145,7 @@ class Inventory {
   [[nodiscard]] uint64_t passing_pins() const { return pins_ - lent_; }
   [[nodiscard]] uint64_t uncommitted() const { return uncommitted_; }
   uint64_t NextSequence();
+  [[nodiscard]] uint64_t next_sequence() const { return next_sequence_; }
   /// Blocks from this sequence on were written in this run.
   [[nodiscard]] uint64_t first_sequence() const { return first_sequence_; }
   /// Every block below this sequence has been committed or given up.

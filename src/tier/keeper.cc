@@ -23,6 +23,7 @@ Keeper::Keeper(Inventory& inventory, Recovery& recovery, const Volumes& volumes,
       volume_(*volumes[index]),
       index_(index),
       volume_count_(volumes.size()),
+      tombstones_(volume_.manifest->folder()),
       thread_(StartThread("kvtier-keeper", [this] { Run(); })) {}
 
 Keeper::~Keeper() {
@@ -81,6 +82,7 @@ void Keeper::Load() {
 void Keeper::Tend() {
   if (!recovery_.done()) return;
   if (!std::exchange(fitted_, true)) {
+    if (const Result<> saved = SaveTombstones(); !saved) Warn("{}", saved.error().message);
     // The capacity may be smaller than it was.
     auto lock = inventory_.Lock();
     const bool evicted = inventory_.space(index_).free.free_bytes() > 0 &&
@@ -102,6 +104,7 @@ void Keeper::ServeSync() {
   lock.unlock();
   if (recovery_.done() && trim_wanted_.exchange(false)) TrimVolume(inventory_, volume_, index_, 0);
   Result<> synced = Sync();
+  if (Result<> saved = SaveTombstones(); synced) synced = std::move(saved);
   lock.lock();
   last_sync_ = std::move(synced);
   syncs_served_ = request;
@@ -124,6 +127,14 @@ Result<> Keeper::Sync() {
     DropUnsynced();
   }
   return synced;
+}
+
+Result<> Keeper::SaveTombstones() {
+  auto lock = inventory_.Lock();
+  const uint64_t next = inventory_.next_sequence();
+  const uint64_t run_start = std::min(inventory_.first_sequence(), next);
+  lock.unlock();
+  return tombstones_.Save(run_start, next);
 }
 
 Result<> Keeper::SyncData() {

@@ -8,6 +8,7 @@
 
 #include "tier/inventory.h"
 #include "tier/recovery.h"
+#include "tier/tombstones.h"
 #include "tier/volume.h"
 
 namespace kvtier {
@@ -30,6 +31,8 @@ class Keeper {
   void NoteWrite() { unsynced_ = true; }
   /// Asks for unused storage to go back to the system before the next sync.
   void RequestTrim() { trim_wanted_ = true; }
+  /// The next sync saves them.
+  Tombstones& tombstones() { return tombstones_; }
 
  private:
   void Run();
@@ -38,6 +41,7 @@ class Keeper {
   void ServeSync();
   Result<> Sync();
   Result<> SyncData();
+  Result<> SaveTombstones();
   void DropUnsynced();
   Result<> UpdateManifest(bool durable);
   Result<> RestartManifest();
@@ -48,6 +52,7 @@ class Keeper {
   Volume& volume_;
   const size_t index_;
   const size_t volume_count_;
+  Tombstones tombstones_;
   ManifestChanges changes_;    // Kept for another try if the manifest refuses them.
   uint64_t synced_below_ = 0;  // Blocks with lower sequences are durable.
   bool loading_ = true;

@@ -8,12 +8,19 @@ void LateTier::Fill(std::unique_ptr<Tier> tier) {
   const std::scoped_lock lock(mutex_);
   tier_ = std::move(tier);
   tier_->SpillTo(outlet_);
+  tier_->SetDisabled(disabled_);
   filled_ = tier_.get();
 }
 
 void LateTier::Explain(std::string reason) {
   const std::scoped_lock lock(mutex_);
   notice_.reason = std::move(reason);
+}
+
+void LateTier::SetDisabled(bool disabled) {
+  const std::scoped_lock lock(mutex_);
+  disabled_ = disabled;
+  if (tier_) tier_->SetDisabled(disabled);
 }
 
 void LateTier::Reserve(std::span<WriteOp* const> ops) {

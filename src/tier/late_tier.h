@@ -26,6 +26,9 @@ class LateTier final : public Tier {
   [[nodiscard]] bool skipped() const override { return shown_ == nullptr; }
   [[nodiscard]] bool usable() const override { return !skipped() && shown().usable(); }
 
+  void SetDisabled(bool disabled) override;
+  [[nodiscard]] bool disabled() const override { return disabled_; }
+
   void Anticipate(std::span<const Digest> digests) override {
     if (!skipped()) shown().Anticipate(digests);
   }
@@ -54,6 +57,9 @@ class LateTier final : public Tier {
   }
   [[nodiscard]] std::vector<TenantTierStats> TenantStats() override {
     return skipped() ? std::vector<TenantTierStats>() : shown().TenantStats();
+  }
+  [[nodiscard]] std::vector<ScopeUse> Census() override {
+    return skipped() ? std::vector<ScopeUse>() : shown().Census();
   }
   [[nodiscard]] TierStats Stats() override;
 
@@ -95,6 +101,9 @@ class LateTier final : public Tier {
   void Release(std::span<Lease* const> leases) override {
     if (!empty()) filled().Release(leases);
   }
+  void Bury(std::span<const Digest> digests) override {
+    if (!empty()) filled().Bury(digests);
+  }
   void DropScope(ScopeStamp stamp) override {
     if (!empty()) filled().DropScope(stamp);
   }
@@ -118,6 +127,7 @@ class LateTier final : public Tier {
   std::unique_ptr<Tier> tier_;
   std::atomic<Tier*> filled_ = nullptr;
   std::atomic<Tier*> shown_ = nullptr;
+  std::atomic<bool> disabled_ = false;
 };
 
 }  // namespace kvtier

@@ -20,6 +20,8 @@ namespace kvtier {
 namespace {
 
 constexpr size_t kRowsPerRead = 2048;
+constexpr const char* kSelectRows =
+    "SELECT sequence, row FROM blocks WHERE sequence < ? ORDER BY 1 DESC";
 
 // SQLite's allocator has process-wide mutexes. A fork while one of our threads held one would hang
 // the child's first use of SQLite, ours or the engine's. They are listed in the order they nest.
@@ -51,6 +53,29 @@ Result<std::unique_ptr<Manifest>> Manifest::Open(const std::filesystem::path& pa
   return manifest;
 }
 
+Result<std::unique_ptr<Manifest>> Manifest::OpenToRead(const std::filesystem::path& path) {
+  std::unique_ptr<Manifest> manifest(new Manifest(path));
+  auto file = Descriptor::Open(path, O_RDONLY | O_NOFOLLOW);
+  KVTIER_TRY(file);
+  manifest->file_ = *std::move(file);
+  manifest->unfetched_bytes_ = lseek(manifest->file_.get(), 0, SEEK_END);
+  // SQLite makes a log unless the file is immutable, and then ignores one that is there.
+  const bool has_log = access((path.native() + "-wal").c_str(), F_OK) == 0;
+  // It also deletes the log of an empty file.
+  if (manifest->unfetched_bytes_ == 0) return Fail(ErrorCode::kIo, "{} is empty", path.native());
+  const std::string uri =
+      fmt::format("file:{}?immutable={:d}", manifest->file_.path().native(), !has_log);
+  sqlite3* database = nullptr;
+  const int opened =
+      sqlite3_open_v2(uri.c_str(), &database, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI, "unix-none");
+  manifest->database_.reset(database);
+  KVTIER_TRY(manifest->Check(opened));
+  sqlite3_db_config(database, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+  KVTIER_TRY(manifest->Execute("PRAGMA locking_mode = EXCLUSIVE; PRAGMA cell_size_check = ON"));
+  KVTIER_TRY(manifest->Prepare(kSelectRows, manifest->select_));
+  return manifest;
+}
+
 Result<> Manifest::Connect() {
   // SQLite would create the file readable by all, and gives its log the same mode.
   auto file = Descriptor::Open(path_, O_RDWR | O_CREAT | O_NOFOLLOW);
@@ -71,8 +96,7 @@ Result<> Manifest::Connect() {
       "-512; PRAGMA secure_delete = OFF;"
       "PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON;"
       "CREATE TABLE IF NOT EXISTS blocks (sequence INTEGER PRIMARY KEY, row BLOB)"));
-  KVTIER_TRY(
-      Prepare("SELECT sequence, row FROM blocks WHERE sequence < ? ORDER BY 1 DESC", select_));
+  KVTIER_TRY(Prepare(kSelectRows, select_));
   KVTIER_TRY(Prepare("INSERT OR REPLACE INTO blocks VALUES (?, ?)", insert_));
   KVTIER_TRY(Prepare("DELETE FROM blocks WHERE sequence BETWEEN ? AND ?", erase_));
   return SyncDirectory(path_.parent_path());

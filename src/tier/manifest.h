@@ -37,6 +37,8 @@ class Manifest {
  public:
   /// Starts a new one if the file is missing or is no manifest.
   static Result<std::unique_ptr<Manifest>> Open(const std::filesystem::path& path);
+  /// For ReadMore() alone. It changes no file.
+  static Result<std::unique_ptr<Manifest>> OpenToRead(const std::filesystem::path& path);
 
   /// The next rows, newest first; none at the end. It leaves out whatever is damaged.
   std::vector<ManifestRow> ReadMore();
@@ -47,6 +49,7 @@ class Manifest {
 
   /// Whether it needs a Reset() and every row again.
   [[nodiscard]] bool damaged() const { return damaged_; }
+  [[nodiscard]] std::filesystem::path folder() const { return path_.parent_path(); }
 
  private:
   struct Close {

@@ -27,6 +27,7 @@ class Recovery {
 
   [[nodiscard]] bool done() const { return done_; }
   bool Await(Deadline deadline);
+  [[nodiscard]] bool IsCurrent(ScopeStamp stamp) const { return is_current_(stamp); }
   [[nodiscard]] uint64_t recovered() const { return recovered_; }
 
  private:

@@ -111,6 +111,18 @@ struct TierLayout {
   uint32_t queue_depth = 0;
 };
 
+/// What one scope has in a tier.
+struct ScopeUse {
+  void Add(ScopeStamp its_stamp, Digest digest, uint64_t size) {
+    *this = {its_stamp, digest, blocks + 1, bytes + size};
+  }
+
+  ScopeStamp stamp;
+  Digest sample;  ///< One of its blocks.
+  uint64_t blocks = 0;
+  uint64_t bytes = 0;
+};
+
 /// One level of the cache. Thread-safe, and every method works on a batch.
 /// A read is Pin, Read, Release. A write is Reserve, Write, Commit, Release.
 class Tier {
@@ -128,6 +140,10 @@ class Tier {
   [[nodiscard]] virtual bool usable() const = 0;
   /// Whether it has yet to be opened. Then it is offered nothing.
   [[nodiscard]] virtual bool skipped() const { return false; }
+  /// While it is disabled it finds nothing and has no room. Removals still reach it, and leases
+  /// that it gave before still work.
+  virtual void SetDisabled(bool disabled) = 0;
+  [[nodiscard]] virtual bool disabled() const = 0;
   /// Waits until blocks from earlier runs are all known. False if the deadline comes first.
   virtual bool AwaitRecovery(Deadline deadline) = 0;
 
@@ -171,6 +187,8 @@ class Tier {
   virtual void CancelStaleCopies(std::span<WriteOp* const> copies) = 0;
   /// Makes the records of unlisted blocks unreadable. Sync() makes that durable.
   virtual Result<> Destroy(std::span<Lease* const> leases, Deadline deadline) = 0;
+  /// Notes that these were removed, here or not, for a rebuild. Sync() makes that durable.
+  virtual void Bury(std::span<const Digest> digests) = 0;
   /// Frees the blocks of a generation that has been cleared.
   virtual void DropScope(ScopeStamp stamp) = 0;
   /// Makes what has happened so far durable. Blocks that a failed sync may have lost are dropped.
@@ -191,6 +209,8 @@ class Tier {
   /// Counts the hits that a TierPort had on pinned blocks.
   virtual void CountHits(std::span<Lease* const> leases, uint64_t bytes, uint64_t device_reads) = 0;
 
+  /// It walks the whole index, a slice at a time.
+  [[nodiscard]] virtual std::vector<ScopeUse> Census() = 0;
   /// One for each tenant, without the name.
   [[nodiscard]] virtual std::vector<TenantTierStats> TenantStats() = 0;
   [[nodiscard]] virtual TierStats Stats() = 0;

@@ -79,8 +79,9 @@ void PlayClient(Descriptor socket, std::string_view stream, bool stranger) {
   (void)send(channel.socket(), stream.data(), stream.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
   channel.Shut(SHUT_WR);
   while (const std::optional<wire::Packet> reply = channel.Receive(Deadline::max())) {
-    Require(!stranger || !(reply->Is<wire::SharedTier>() || reply->Is<wire::Loans>() ||
-                           reply->Is<wire::Rooms>() || reply->Is<wire::Holds>()));
+    Require(!stranger ||
+            !(reply->Is<wire::SharedTier>() || reply->Is<wire::Loans>() ||
+              reply->Is<wire::Rooms>() || reply->Is<wire::Holds>() || reply->Is<wire::Report>()));
   }
 }
 
@@ -99,6 +100,11 @@ std::vector<std::string> OwnerSeeds() {
       };
       seeds.push_back(Seed(side, kTierSets + tiers, wire::Versions(), wire::Hello{0, "guest"},
                            wire::Ping(), wire::Drop{{1}}));
+      using Verb = wire::Command::Verb;
+      for (const Verb verb : {Verb::kCensus, Verb::kClear, Verb::kDisable, Verb::kBypassOn}) {
+        seeds.push_back(Seed(side, kTierSets + tiers, wire::Versions(),
+                             wire::Command{verb, kBudgetNs, "dram", {1}}));
+      }
       add(wire::Lookup{keys, 5}, wire::Find{keys}, wire::Measure{keys}, wire::Warm{keys},
           wire::GetStats());
       add(wire::Remove{keys, kBudgetNs}, wire::Clear{kBudgetNs}, wire::Flush());
@@ -150,6 +156,10 @@ void RunOwner(bool stranger, uint8_t variant, std::string_view stream) {
     Conversation(*reception, Descriptor(ends[1]), stranger, {}, {.dead_writer = {}}).Run();
   }
   host.Drain();
+  if (!stranger) {
+    host.pool->stack().SetBypassed(false);
+    for (const auto& tier : host.pool->stack().tiers()) tier->SetDisabled(false);
+  }
   Require(host.OtherHasItsBlock());
   for (const TierStats& tier : host.pool->GetStats().tiers) Require(tier.pinned_bytes == 0);
 }

@@ -19,7 +19,7 @@
 namespace kvtier::wire {
 
 inline constexpr uint32_t kMagic = 0x4854564B;  // "KVTH"
-inline constexpr uint16_t kProtocolVersion = 1;
+inline constexpr uint16_t kProtocolVersion = 2;
 inline constexpr size_t kMaxMessageBytes = 4 * kMiB;
 inline constexpr size_t kMaxKeysPerMessage = 16384;
 
@@ -345,6 +345,70 @@ struct Drop {
 };
 KVTIER_FIELDS(Drop, m.numbers)
 
+// The `kvtier` command sends a Command in place of a Hello, and gets a Report or a Refusal.
+
+struct Command {
+  enum class Verb : uint8_t {
+    kDescribe,
+    kCensus,
+    kClear,
+    kDisable,
+    kEnable,
+    kBypassOn,
+    kBypassOff
+  };
+  Verb verb = Verb::kDescribe;
+  uint64_t budget_ns = 0;
+  std::string tier{};
+  std::vector<uint64_t> scope_ids{};
+};
+constexpr Command::Verb Last(Command::Verb, Tag) { return Command::Verb::kBypassOff; }
+KVTIER_FIELDS(Command, m.verb, m.budget_ns, m.tier, m.scope_ids)
+
+struct TierState {
+  std::string name;
+  std::string state;
+  std::string reason;
+  std::string access;
+};
+KVTIER_FIELDS(TierState, m.name, m.state, m.reason, m.access)
+
+/// `namespaces` NamespaceUse messages follow.
+struct Report {
+  std::optional<Error> error;
+  uint64_t pid = 0;
+  bool bypassed = false;
+  std::vector<TierState> tiers;
+  Welcome config;  ///< Only what a client compares its own with.
+  uint64_t namespaces = 0;
+};
+KVTIER_FIELDS(Report, m.error, m.pid, m.bypassed, m.tiers, m.config, m.namespaces)
+
+struct CallCounts {
+  uint64_t lookup_keys = 0;
+  uint64_t lookup_hits = 0;
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  uint64_t puts = 0;
+};
+KVTIER_FIELDS(CallCounts, m.lookup_keys, m.lookup_hits, m.hits, m.misses, m.puts)
+
+struct TierUse {
+  std::string name;
+  uint64_t blocks = 0;
+  uint64_t bytes = 0;
+};
+KVTIER_FIELDS(TierUse, m.name, m.blocks, m.bytes)
+
+struct NamespaceUse {
+  uint64_t scope_id = 0;
+  std::string tenant;
+  std::string name_space;           ///< Empty if no record of it could be read.
+  std::optional<CallCounts> calls;  ///< If it has been opened under this owner.
+  std::vector<TierUse> tiers;
+};
+KVTIER_FIELDS(NamespaceUse, m.scope_id, m.tenant, m.name_space, m.calls, m.tiers)
+
 #undef KVTIER_FIELDS
 
 /// A message's type is its index here.
@@ -352,7 +416,7 @@ using Messages =
     std::variant<Versions, Refusal, Hello, Welcome, SharedTier, Done, Outcomes, Numbers, Verdict,
                  Stats, Ping, Lookup, Find, Measure, Warm, Remove, Clear, Flush, GetStats, Borrow,
                  Loans, Return, Offer, Rooms, Publish, NewBuffer, BufferedGet, BufferedPut, View,
-                 Reserve, Holds, Commit, Drop>;
+                 Reserve, Holds, Commit, Drop, Command, Report, NamespaceUse>;
 
 template <typename Message, size_t kIndex = 0>
 constexpr uint8_t TypeOf() {

@@ -99,6 +99,12 @@ bool Conversation::Greet() {
   }
   const std::optional<wire::Packet> packet = channel_.Receive(deadline);
   const Result<uid_t> user = PeerUser(channel_.socket());
+  if (wire::Command command; packet && user && packet->Parse(command)) {
+    // One that was given up while this process was frozen must not take effect now.
+    if (!channel_.Attended()) return false;
+    const Result<> obeyed = reception_.Obey(command, *user, foreign_, channel_);
+    return !obeyed && refuse(obeyed.error());
+  }
   wire::Hello hello;
   if (!packet || !packet->Parse(hello) || !user) return false;
   auto pass = reception_.Admit(hello, *user, foreign_);

@@ -9,6 +9,7 @@
 #include "base/random.h"
 #include "base/token.h"
 #include "host/agreement.h"
+#include "host/server/commands.h"
 
 namespace kvtier {
 namespace {
@@ -135,6 +136,22 @@ bool Reception::Welcome(const Pass& pass, wire::Channel& channel, Deadline deadl
     shared.descriptors = static_cast<uint8_t>(descriptors.size());
     return channel.Send(shared, deadline, descriptors);
   });
+}
+
+Result<> Reception::Obey(const wire::Command& command, uid_t user, bool foreign,
+                         wire::Channel& channel) {
+  if (foreign || user != geteuid()) {
+    return Fail(ErrorCode::kConfig,
+                "only the owner's own user may give commands, and not at the tenants' socket");
+  }
+  CommandOutcome outcome = CarryOut(command, pool_);
+  outcome.report.config = {
+      .strict = welcome_.strict, .settings = welcome_.settings, .folders = welcome_.folders};
+  const Deadline deadline = Deadlines(pool_->timeouts()).Flush();
+  bool sent = channel.Send(outcome.report, deadline);
+  for (const wire::NamespaceUse& use : outcome.namespaces)
+    sent = sent && channel.Send(use, deadline);
+  return {};
 }
 
 size_t Reception::guests() {

@@ -35,6 +35,9 @@ class Reception {
   /// Sends a new guest its Welcome and, if it is trusted, the tiers.
   bool Welcome(const Pass& pass, wire::Channel& channel, Deadline deadline);
 
+  /// Carries out a command of the owner's own user, and sends the answer.
+  Result<> Obey(const wire::Command& command, uid_t user, bool foreign, wire::Channel& channel);
+
   /// The most that an Offer of several blocks may ask for, or 0.
   [[nodiscard]] uint64_t offer_bytes() const { return welcome_.offer_bytes; }
   /// What `guest` may know; everything if that is null.

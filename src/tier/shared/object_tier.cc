@@ -50,7 +50,7 @@ ObjectTier::ObjectTier(ObjectTierOptions options)
       board_(gateway_, options.poll) {}
 
 void ObjectTier::Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) {
-  if (usable()) index_.Find(digests, found, probe);
+  if (serving()) index_.Find(digests, found, probe);
 }
 
 void ObjectTier::Inquire(ScopeStamp stamp, std::span<const Digest> digests,
@@ -79,8 +79,8 @@ void ObjectTier::Fetch(std::span<FetchOp* const> ops, Deadline deadline, const O
   std::vector<Digest> used;
   for (FetchOp* op : ops) {
     const bool counted = op->block.scope != nullptr;
-    if (asks() || (usable() && (!counted || index_.Get(op->id.digest) ||
-                                index_.DoubtOf(op->id.digest) >= Doubt::kDamaged))) {
+    if (asks() || (serving() && (!counted || index_.Get(op->id.digest) ||
+                                 index_.DoubtOf(op->id.digest) >= Doubt::kDamaged))) {
       asked.push_back(op);
     }
   }
@@ -105,7 +105,7 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
                          const std::function<void()>& cancel) {
   auto digests = std::make_shared<DigestSet>();
   for (WriteOp* op : ops) {
-    op->state = usable() ? WriteState::kWaiting : WriteState::kFailed;
+    op->state = serving() ? WriteState::kWaiting : WriteState::kFailed;
     digests->insert(op->digest);
   }
   {

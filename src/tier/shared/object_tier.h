@@ -36,8 +36,13 @@ class ObjectTier {
   explicit ObjectTier(ObjectTierOptions options);
 
   [[nodiscard]] bool usable() const { return gateway_.usable(); }
+  /// As Tier::SetDisabled().
+  void SetDisabled(bool disabled) { disabled_ = disabled; }
+  [[nodiscard]] bool disabled() const { return disabled_; }
+  /// Whether blocks are read and written.
+  [[nodiscard]] bool serving() const { return usable() && !disabled_; }
   /// Whether a block that Find() lacks may be there all the same.
-  [[nodiscard]] bool asks() const { return usable() && (asks_ || !index_.scanned()); }
+  [[nodiscard]] bool asks() const { return serving() && (asks_ || !index_.scanned()); }
 
   /// As Tier::Find(), from what this host knows.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe);
@@ -91,6 +96,7 @@ class ObjectTier {
   std::deque<Digest> cut_ends_;  // Of the chains that were lately cut short.
   std::atomic<uint64_t> changes_ = 0;
   std::atomic<uint64_t> synced_changes_ = 0;
+  std::atomic<bool> disabled_ = false;
 
   Counter hits_;
   Counter misses_;
