@@ -38,7 +38,8 @@ include(cmake/unity.cmake)
 file(GLOB library_sources CONFIGURE_DEPENDS
      src/api/*.cc src/base/*.cc src/block/*.cc src/config/*.cc src/device/*.cc src/gpu/*.cc
      src/host/*.cc src/host/*/*.cc src/net/*.cc
-     src/object/*.cc src/object/*/*.cc src/policy/*.cc src/pool/*.cc src/tier/*.cc src/tier/*/*.cc)
+     src/object/*.cc src/object/*/*.cc src/policy/*.cc src/pool/*.cc src/telemetry/*.cc
+     src/tier/*.cc src/tier/*/*.cc)
 add_library(kvtier_objects OBJECT ${library_sources})
 kvtier_unify_folders(kvtier_objects)
 target_include_directories(kvtier_objects PUBLIC include src)

@@ -149,6 +149,7 @@ lint: .venv/models.installed build ## Check formatting, types and static analysi
 
 format: .venv/tools.installed ## Format all code in place
 	@.venv/bin/clang-format -i $(CXX_FILES)
+	scripts/stats-types >python/kvtier/_stats.py
 	.venv/bin/ruff check --select I --fix
 	.venv/bin/ruff format
 

@@ -1,11 +1,14 @@
-"""The shape of `Store.stats()`. include/kvtier/stats.h defines each field."""
+"""The shape of `Store.stats()`, which `make format` takes from include/kvtier/stats.h."""
 
 from typing import TypedDict
 
 
-class TierStats(TypedDict):
-    """One tier's state. Counts are of blocks, and run from the moment the tier was opened."""
+class Latency(TypedDict):
+    buckets: list[int]
+    total_ns: int
 
+
+class TierStats(TypedDict):
     name: str
     type: str
     state: str
@@ -28,12 +31,16 @@ class TierStats(TypedDict):
     recovered: int
     device_reads: int
     device_writes: int
+    device_written_bytes: int
     over_budget: int
+    over_budget_bytes: int
+    open_breakers: int
+    queue_depth: int
+    read_latency: Latency
+    write_latency: Latency
 
 
 class TenantTierStats(TypedDict):
-    """One tenant's part of one tier."""
-
     name: str
     quota_bytes: int
     used_bytes: int
@@ -42,8 +49,6 @@ class TenantTierStats(TypedDict):
 
 
 class TenantStats(TypedDict):
-    """One tenant's figures. The default tenant's name is empty."""
-
     name: str
     lookup_keys: int
     lookup_hits: int
@@ -51,23 +56,81 @@ class TenantStats(TypedDict):
     misses: int
     puts: int
     rejected: int
+    read_bytes: int
+    written_bytes: int
     tiers: list[TenantTierStats]
 
 
-class Stats(TypedDict):
-    """Counts of blocks, over all stores that share the pool, since its owner opened it."""
-
-    role: str
-    notice: str
-    owner_pid: int
-    epoch: int
-    clients: int
+class ClientStats(TypedDict):
+    pid: int
+    tenant: str
+    name_space: str
+    attached_seconds: int
     lookup_keys: int
     lookup_hits: int
     hits: int
     misses: int
     puts: int
     rejected: int
+    read_bytes: int
+    written_bytes: int
+
+
+class Rejections(TypedDict):
+    no_room: int
+    long_chain: int
+    busy: int
+    deadline: int
+    hold_limit: int
+
+
+class Estimate(TypedDict):
+    capacity_percent: int
+    capacity_bytes: int
+    lookup_keys: int
+    lookup_hits: int
+
+
+class ClusterStats(TypedDict):
+    node_id: str
+    address: str
+    master: str
+    state: str
+    reason: str
+    transport: str
+    nodes: int
+    silent_peers: int
+    resyncs: int
+    hits: int
+    misses: int
+    corrupt: int
+    read_bytes: int
+    rdma_read_bytes: int
+    writes: int
+    written_bytes: int
+    served: int
+    served_bytes: int
+    received: int
+    received_bytes: int
+
+
+class Stats(TypedDict):
+    role: str
+    notice: str
+    version: str
+    dashboard: str
+    owner_pid: int
+    epoch: int
+    uptime_seconds: int
+    bypassed: bool
+    lookup_keys: int
+    lookup_hits: int
+    hits: int
+    misses: int
+    puts: int
+    rejected: int
+    read_bytes: int
+    written_bytes: int
     timeouts: int
     corrupt: int
     io_errors: int
@@ -76,5 +139,14 @@ class Stats(TypedDict):
     shared_reads: int
     lost_writes: int
     write_behind_bytes: int
+    write_behind_limit_bytes: int
+    dropped_log_lines: int
+    rejections: Rejections
+    lookup_latency: Latency
+    get_latency: Latency
+    put_latency: Latency
     tiers: list[TierStats]
     tenants: list[TenantStats]
+    attached: list[ClientStats]
+    estimates: list[Estimate]
+    cluster: ClusterStats | None

@@ -44,7 +44,7 @@ bool Survive(const char* what, const std::function<void()>& step) {
     step();
     return true;
   } catch (const std::exception& error) {
-    Warn("{} failed: {}", what, error.what());
+    Log(LogLevel::kError, "{} failed: {}", what, error.what());
     return false;
   }
 }

@@ -24,6 +24,15 @@ int Call(int (*function)(int, const sockaddr*, socklen_t), const Descriptor& soc
   return function(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address));
 }
 
+Result<ucred> PeerOf(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
+    return FailErrno("identify", "a socket's peer");
+  }
+  return peer;
+}
+
 }  // namespace
 
 Result<Descriptor> Listen(const std::filesystem::path& path, mode_t mode) {
@@ -64,12 +73,9 @@ Result<Descriptor> Connect(const Descriptor& file, const std::filesystem::path& 
 }
 
 Result<uid_t> PeerUser(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) {
-    return FailErrno("identify", "a socket's peer");
-  }
-  return peer.uid;
+  return PeerOf(socket).map([](const ucred& peer) { return peer.uid; });
 }
+
+pid_t PeerProcess(int socket) { return PeerOf(socket).value_or(ucred{}).pid; }
 
 }  // namespace kvtier

@@ -23,5 +23,7 @@ Result<Descriptor> Connect(const Descriptor& file, const std::filesystem::path& 
 
 /// The user at the other end, as the kernel vouches for it.
 Result<uid_t> PeerUser(int socket);
+/// Its process, or 0 if this PID namespace does not have that.
+pid_t PeerProcess(int socket);
 
 }  // namespace kvtier

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -13,8 +14,9 @@
 #include <vector>
 
 // Turns messages into bytes and back. A struct takes part by having a function `Fields(struct&)`
-// that ties its members, and an enum by having a function `Last(enum)`. Numbers are little-endian,
-// and a string or a list starts with its length in four bytes.
+// that ties its members, or a `ForEachField` (see pool/stats_fields.h), and an enum by having a
+// function `Last(enum)`. Numbers are little-endian, and a string or a list starts with its length
+// in four bytes.
 
 namespace kvtier::wire {
 
@@ -24,6 +26,8 @@ template <typename T>
 concept Text = std::is_same_v<T, std::string> || std::is_same_v<T, std::string_view>;
 /// Lets argument-dependent lookup find this namespace's functions for the types of others.
 struct Tag {};
+template <typename T>
+concept Tied = requires(T& value) { Fields(value, Tag()); };
 
 class Encoder {
  public:
@@ -47,6 +51,8 @@ class Encoder {
     } else if constexpr (requires { value.second; }) {
       Put(value.first);
       Put(value.second);
+    } else if constexpr (!Tied<T>) {
+      ForEachField(value, [&](const char*, const auto& field, auto) { Put(field); });
     } else {
       // Fields() serves both directions, and nothing is written through it here.
       std::apply([&](const auto&... fields) { (Put(fields), ...); },
@@ -96,6 +102,10 @@ class Decoder {
       return TakeList(value);
     } else if constexpr (requires { value.second; }) {
       return Take(value.first) && Take(value.second);
+    } else if constexpr (!Tied<T>) {
+      bool whole = true;
+      ForEachField(value, [&](const char*, auto& field, auto) { whole = whole && Take(field); });
+      return whole;
     } else {
       return std::apply([&](auto&... fields) { return (Take(fields) && ...); },
                         Fields(value, Tag()));
@@ -132,6 +142,13 @@ class Decoder {
       if (!Take(list.emplace_back())) return false;
     }
     return true;
+  }
+
+  template <typename T, size_t kLength>
+  bool TakeList(std::array<T, kLength>& list) {
+    uint32_t length = 0;
+    return Take(length) && length == kLength &&
+           std::ranges::all_of(list, [&](T& item) { return Take(item); });
   }
 
   std::span<const std::byte> rest_;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "kvtier/store.h"
+#include "pool/stats_fields.h"
 
 namespace kvtier::python {
 namespace {
@@ -47,55 +48,26 @@ void BindCompletion(nb::module_& module) {
       });
 }
 
-nb::dict TierDict(const TierStats& tier) {
-  nb::dict dict;
-  dict["name"] = Text(tier.name);
-  dict["type"] = Text(TierTypeName(tier.type));
-  dict["state"] = Text(tier.state);
-  dict["reason"] = Text(tier.reason);
-  dict["access"] = Text(tier.access);
-  dict["capacity_bytes"] = tier.capacity_bytes;
-  dict["used_bytes"] = tier.used_bytes;
-  dict["footprint_bytes"] = tier.footprint_bytes;
-  dict["index_bytes"] = tier.index_bytes;
-  dict["pinned_bytes"] = tier.pinned_bytes;
-  dict["blocks"] = tier.blocks;
-  dict["hits"] = tier.hits;
-  dict["misses"] = tier.misses;
-  dict["read_bytes"] = tier.read_bytes;
-  dict["writes"] = tier.writes;
-  dict["written_bytes"] = tier.written_bytes;
-  dict["evictions"] = tier.evictions;
-  dict["corrupt"] = tier.corrupt;
-  dict["io_errors"] = tier.io_errors;
-  dict["recovered"] = tier.recovered;
-  dict["device_reads"] = tier.device_reads;
-  dict["device_writes"] = tier.device_writes;
-  dict["over_budget"] = tier.over_budget;
-  return dict;
-}
-
-nb::dict TenantTierDict(const TenantTierStats& tier) {
-  nb::dict dict;
-  dict["name"] = Text(tier.name);
-  dict["quota_bytes"] = tier.quota_bytes;
-  dict["used_bytes"] = tier.used_bytes;
-  dict["blocks"] = tier.blocks;
-  dict["evictions"] = tier.evictions;
-  return dict;
-}
-
-nb::dict TenantDict(const TenantStats& tenant) {
-  nb::dict dict;
-  dict["name"] = Text(tenant.name);
-  dict["lookup_keys"] = tenant.lookup_keys;
-  dict["lookup_hits"] = tenant.lookup_hits;
-  dict["hits"] = tenant.hits;
-  dict["misses"] = tenant.misses;
-  dict["puts"] = tenant.puts;
-  dict["rejected"] = tenant.rejected;
-  dict["tiers"] = MakeList(tenant.tiers, TenantTierDict);
-  return dict;
+template <typename T>
+nb::object StatObject(const T& value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return nb::cast(value);
+  } else if constexpr (std::is_same_v<T, TierType>) {
+    return Text(TierTypeName(value));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return Text(value);
+  } else if constexpr (requires { value.has_value(); }) {
+    if (!value) return nb::none();
+    return StatObject(*value);
+  } else if constexpr (requires { value.begin(); }) {
+    return MakeList(value, StatObject<typename T::value_type>);
+  } else {
+    nb::dict dict;
+    ForEachField(value, [&](const char* name, const auto& field, Metric) {
+      dict[name] = StatObject(field);
+    });
+    return dict;
+  }
 }
 
 }  // namespace
@@ -115,30 +87,6 @@ nb::list IntegerList(std::span<const uint64_t> values) {
   return MakeList(values, [](uint64_t value) { return nb::int_(value); });
 }
 
-nb::dict StatsDict(const Stats& stats) {
-  nb::dict dict;
-  dict["role"] = Text(stats.role);
-  dict["notice"] = Text(stats.notice);
-  dict["owner_pid"] = stats.owner_pid;
-  dict["epoch"] = stats.epoch;
-  dict["clients"] = stats.clients;
-  dict["lookup_keys"] = stats.lookup_keys;
-  dict["lookup_hits"] = stats.lookup_hits;
-  dict["hits"] = stats.hits;
-  dict["misses"] = stats.misses;
-  dict["puts"] = stats.puts;
-  dict["rejected"] = stats.rejected;
-  dict["timeouts"] = stats.timeouts;
-  dict["corrupt"] = stats.corrupt;
-  dict["io_errors"] = stats.io_errors;
-  dict["size_mismatches"] = stats.size_mismatches;
-  dict["promotions"] = stats.promotions;
-  dict["shared_reads"] = stats.shared_reads;
-  dict["lost_writes"] = stats.lost_writes;
-  dict["write_behind_bytes"] = stats.write_behind_bytes;
-  dict["tiers"] = MakeList(stats.tiers, TierDict);
-  dict["tenants"] = MakeList(stats.tenants, TenantDict);
-  return dict;
-}
+nb::dict StatsDict(const Stats& stats) { return nb::borrow<nb::dict>(StatObject(stats)); }
 
 }  // namespace kvtier::python

@@ -26,14 +26,19 @@ constexpr auto kLastingPause = milliseconds(500);
 
 }  // namespace
 
-Member::Member(const Config& config, Link::Identity identity)
-    : Backend(config.timeouts), config_(config), identity_(std::move(identity)) {}
+Member::Member(const Config& config, Link::Identity identity, Owner::Watcher watcher)
+    : Backend(config.timeouts),
+      config_(config),
+      identity_(std::move(identity)),
+      watcher_(watcher) {}
 
-Result<std::shared_ptr<Member>> Member::Join(const Config& config, std::string name_space) {
+Result<std::shared_ptr<Member>> Member::Join(const Config& config, std::string name_space,
+                                             Owner::Watcher watcher) {
+  if (config.telemetry.log_level) SetLogLevel(*config.telemetry.log_level);
   auto token = ReadToken(config.host.token_file);
   KVTIER_TRY(token);
   std::shared_ptr<Member> member(
-      new Member(config, {config.host.tenant, *std::move(token), std::move(name_space)}));
+      new Member(config, {config.host.tenant, *std::move(token), std::move(name_space)}, watcher));
   const Deadline deadline = Now() + kStartPatience + Seconds(config.recovery_wait_s);
   const bool expects_owner = !config.host.attach_only || config.host.auto_start;
   for (Backoff backoff;;) {
@@ -62,7 +67,7 @@ Member::~Member() {
 
 Result<> Member::Seek(Deadline deadline, bool& lasting) {
   if (!config_.host.attach_only && !config_.host.auto_start) {
-    auto owner = Owner::Acquire(config_);
+    auto owner = Owner::Acquire(config_, watcher_);
     lasting = !owner;
     KVTIER_TRY(owner);
     if (*owner) {
@@ -100,6 +105,7 @@ Result<> Member::Attach(Deadline deadline) {
   const Result<std::string> differences = Compare(config_, (*link)->welcome());
   KVTIER_TRY(differences);
   if (!differences->empty()) Warn("{}", *differences);
+  Log(LogLevel::kInfo, "attached to the pool of another process");
   auto attachment = std::make_shared<Attachment>(*std::move(link), config_);
   const std::scoped_lock lock(mutex_);
   attachment_ = std::move(attachment);

@@ -19,7 +19,8 @@ namespace kvtier {
 class Member final : public Backend {
  public:
   /// Fails for a config that is wrong, or that no tier can be opened for.
-  static Result<std::shared_ptr<Member>> Join(const Config& config, std::string name_space);
+  static Result<std::shared_ptr<Member>> Join(const Config& config, std::string name_space,
+                                              Owner::Watcher watcher = nullptr);
   ~Member() override;
 
   size_t Lookup(Keys keys) override;
@@ -46,7 +47,7 @@ class Member final : public Backend {
     kOneCall,   ///< Also waits for a silent owner, as long as a call may take.
   };
 
-  Member(const Config& config, Link::Identity identity);
+  Member(const Config& config, Link::Identity identity, Owner::Watcher watcher);
 
   /// One try to own or attach. `lasting` is set if trying again would not help.
   Result<> Seek(Deadline deadline, bool& lasting);
@@ -67,6 +68,7 @@ class Member final : public Backend {
 
   const Config config_;
   const Link::Identity identity_;
+  const Owner::Watcher watcher_;
   TimePoint last_start_;  // Of `kvtier serve`.
 
   std::shared_ptr<Owner> owner_;

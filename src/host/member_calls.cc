@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/stage_timer.h"
 #include "host/member.h"
 
 namespace kvtier {
@@ -40,6 +41,7 @@ tl::unexpected<Error> Member::FailDetached() {
 }
 
 size_t Member::Lookup(Keys keys) {
+  const BatchTimer timer(config_.telemetry.timing, "lookup", keys.size());
   if (Session* session = own_) return session->Lookup(keys);
   return Through(
       deadlines().Call(), Patience::kHandover,
@@ -55,6 +57,7 @@ Statuses Member::Find(Keys keys, Probe probe) {
 
 Statuses Member::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint64_t> write_ids,
                      Deadline deadline) {
+  const BatchTimer timer(config_.telemetry.timing, "get", keys.size());
   return Through(
       deadline, Patience::kHandover,
       [&](Backend& backend) { return backend.Get(keys, buffers, mode, write_ids, deadline); },
@@ -62,6 +65,7 @@ Statuses Member::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint64
 }
 
 Statuses Member::Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadline deadline) {
+  const BatchTimer timer(config_.telemetry.timing, "put", keys.size());
   return Through(
       deadline, Patience::kHandover,
       [&](Backend& backend) { return backend.Put(keys, buffers, lineage, deadline); },

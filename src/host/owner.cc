@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/log.h"
 #include "base/thread.h"
 #include "host/open_pool.h"
 
@@ -57,8 +58,9 @@ Result<Seat> TakeTenantSeat(const std::filesystem::path& socket) {
   }
 }
 
-/// Null if another process was elected.
-Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config) {
+}  // namespace
+
+Result<std::unique_ptr<Owner>> Owner::ElectAndOpen(const Config& config, Watcher watcher) {
   const TimePoint start = Now();
   auto elected = Elect(config);
   KVTIER_TRY(elected);
@@ -70,13 +72,16 @@ Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config) {
   const auto seats = std::make_shared<Seats>(**std::move(elected));
   auto pool = OpenPool(config, {.patience = patience, .seats = seats});
   KVTIER_TRY(pool);
-  return Owner::Serve(config, *std::move(pool), seats);
+  auto owner = Serve(config, *std::move(pool), seats);
+  KVTIER_TRY(owner);
+  Log(LogLevel::kInfo, "this process owns the pool, which it opened in {} ms",
+      (Now() - start) / std::chrono::milliseconds(1));
+  if (watcher != nullptr) (*owner)->watch_ = watcher(config, **owner);
+  return owner;
 }
 
-}  // namespace
-
-Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config) {
-  if (IsPrivate(config)) return ElectAndOpen(config);
+Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config, Watcher watcher) {
+  if (IsPrivate(config)) return ElectAndOpen(config, watcher);
   auto& registry = PerProcess<Registry>();
   std::unique_lock lock(registry.mutex);
   std::shared_ptr<Owner> owner;
@@ -91,7 +96,7 @@ Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config) {
 
   const auto registration = std::make_shared<Registration>(registry, config);
   lock.unlock();
-  auto opened = ElectAndOpen(config);
+  auto opened = ElectAndOpen(config, watcher);
   KVTIER_TRY(opened);
   if (!*opened) return nullptr;
   registration->owner = *std::move(opened);

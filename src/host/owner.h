@@ -14,9 +14,12 @@ namespace kvtier {
 /// A pool that this process has open, and serves to the host's other processes. Thread-safe.
 class Owner {
  public:
+  /// Starts something that watches a new owner, and lasts until that stops serving.
+  using Watcher = std::shared_ptr<void> (*)(const Config&, Owner&);
+
   /// The owner that this process has for a valid config, or a new one, or null if the pool is
   /// another's. Equal configs share, unless they are private.
-  static Result<std::shared_ptr<Owner>> Acquire(const Config& config);
+  static Result<std::shared_ptr<Owner>> Acquire(const Config& config, Watcher watcher = nullptr);
 
   /// Serves `pool` at `seats`, and at the config's tenant socket.
   static Result<std::unique_ptr<Owner>> Serve(const Config& config, std::shared_ptr<Pool> pool,
@@ -38,11 +41,15 @@ class Owner {
   Owner(std::shared_ptr<Pool> pool, std::shared_ptr<Seats> seats)
       : seats_(std::move(seats)), pool_(std::move(pool)) {}
 
+  /// Null if another process was elected.
+  static Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config, Watcher watcher);
+
   std::shared_ptr<Seats> seats_;  // Given up last, when the directories are free.
   std::optional<Seat> tenant_seat_;
   std::shared_ptr<Pool> pool_;
   std::unique_ptr<Reception> reception_;
   std::optional<Server> server_;
+  std::shared_ptr<void> watch_;  // Ends first, so that the next owner finds its port free.
 };
 
 }  // namespace kvtier

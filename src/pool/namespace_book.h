@@ -32,23 +32,26 @@ class NamespaceBook {
   std::vector<std::shared_ptr<Page>> pages_;  // In the order that they were last opened.
 };
 
-/// Counts a session's calls for both its tenant and its namespace.
+/// Counts a session's calls for itself, its tenant and its namespace.
 class SessionTally {
  public:
   SessionTally(Tally& tenant, std::shared_ptr<NamespaceBook::Page> page)
       : tenant_(tenant), page_(std::move(page)) {}
 
   void CountLookup(uint64_t keys, uint64_t hits) {
-    for (Tally* tally : {&tenant_, &page_->tally}) tally->CountLookup(keys, hits);
+    for (Tally* tally : {&own_, &tenant_, &page_->tally}) tally->CountLookup(keys, hits);
   }
-  void CountReads(std::span<const Status> statuses) {
-    for (Tally* tally : {&tenant_, &page_->tally}) tally->CountReads(statuses);
+  void CountReads(std::span<const Status> statuses, uint64_t bytes = 0) {
+    for (Tally* tally : {&own_, &tenant_, &page_->tally}) tally->CountReads(statuses, bytes);
   }
-  void CountWrites(std::span<const Status> statuses) {
-    for (Tally* tally : {&tenant_, &page_->tally}) tally->CountWrites(statuses);
+  void CountWrites(std::span<const Status> statuses, uint64_t bytes = 0) {
+    for (Tally* tally : {&own_, &tenant_, &page_->tally}) tally->CountWrites(statuses, bytes);
   }
 
+  [[nodiscard]] const Tally& own() const { return own_; }
+
  private:
+  Tally own_;
   Tally& tenant_;
   const std::shared_ptr<NamespaceBook::Page> page_;
 };

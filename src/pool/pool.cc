@@ -150,13 +150,21 @@ Stats Pool::GetStats(std::string_view tenant) {
 }
 
 Stats Pool::GetStats() {
-  Stats stats{.promotions = reader_.promotions() + mover_.promotions(),
-              .shared_reads = reader_.shared_reads()};
+  Stats stats{.uptime_seconds = static_cast<uint64_t>((Now() - opened_) / std::chrono::seconds(1)),
+              .bypassed = stack_.bypassed(),
+              .promotions = reader_.promotions() + mover_.promotions(),
+              .shared_reads = reader_.shared_reads(),
+              .dropped_log_lines = DroppedLogLines(),
+              .rejections = writer_.rejections(),
+              .lookup_latency = times_.lookup.Read(),
+              .get_latency = times_.get.Read(),
+              .put_latency = times_.put.Read()};
   for (const Tally& tally : tallies_) tally.AddTo(stats);
   if (tenants_.size() > 1) stats.tenants = GetTenantStats();
   if (WriteBehind* queue = writer_.write_behind(); queue != nullptr) {
     stats.lost_writes = queue->Lost(std::nullopt);
     stats.write_behind_bytes = queue->queued_bytes();
+    stats.write_behind_limit_bytes = queue->bound_bytes();
   }
   for (const TierSlot& slot : slots_) {
     TierStats& tier = stats.tiers.emplace_back(slot.tier     ? slot.tier->Stats()
@@ -175,7 +183,16 @@ Stats Pool::GetStats() {
       tier.reason = "by `kvtier bypass on`";
     }
   }
+  std::unique_lock lock(fillers_mutex_);
+  const auto fillers = fillers_;
+  lock.unlock();
+  for (const auto& fill : fillers) fill(stats);
   return stats;
+}
+
+void Pool::AddToStats(std::function<void(Stats&)> fill) {
+  const std::scoped_lock lock(fillers_mutex_);
+  fillers_.push_back(std::move(fill));
 }
 
 }  // namespace kvtier

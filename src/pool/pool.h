@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <deque>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -38,6 +39,10 @@ class Pool {
   Stats GetStats();
   /// Only what one tenant may know.
   Stats GetStats(std::string_view tenant);
+  /// From now on, GetStats() lets `fill` add what a layer above knows. It is called on any thread,
+  /// for as long as the pool lasts.
+  void AddToStats(std::function<void(Stats&)> fill);
+  CallTimes& times() { return times_; }
   /// A token that all the readers of a scope hold.
   std::shared_ptr<const void> JoinReaders(uint64_t scope_id);
 
@@ -88,6 +93,10 @@ class Pool {
   const std::vector<std::string> tenants_;
   std::vector<Tally> tallies_;
   NamespaceBook namespaces_;
+  CallTimes times_;
+  const TimePoint opened_ = Now();
+  std::mutex fillers_mutex_;
+  std::vector<std::function<void(Stats&)>> fillers_;
   Observers observers_;
   Stack stack_;
   Mover mover_;

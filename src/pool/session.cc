@@ -41,7 +41,6 @@ Session::Session(std::shared_ptr<Pool> pool, std::string tenant, std::string nam
                  const std::shared_ptr<HoldBudget>& hold_budget)
     : Backend(pool->timeouts()),
       pool_(std::move(pool)),
-
       hold_budget_(hold_budget ? hold_budget : pool_->hold_budget()),
       scope_(std::make_shared<Scope>(std::move(tenant), std::move(name_space), 0)),
       tally_(pool_->TallyOf(scope_->tenant()), pool_->namespaces().Open(*scope_)),
@@ -66,6 +65,7 @@ bool Session::SharesReads() {
 }
 
 size_t Session::Lookup(Keys keys, Deadline deadline) {
+  const Histogram::Timer timer(pool_->times().SampleLookup());
   const auto scope = CurrentScope();
   const Stack& stack = pool_->stack();
   size_t run = 0;
@@ -114,6 +114,7 @@ std::vector<Wanted> Session::WantAll(const Scope& scope, Keys keys) {
 
 Statuses Session::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint64_t> write_ids,
                       Deadline deadline) {
+  const Histogram::Timer timer(&pool_->times().get);
   const auto scope = CurrentScope();
   Statuses statuses(keys.size(), Status::kTimeout);
   const auto size_of = [&](size_t i) {
@@ -133,7 +134,7 @@ Statuses Session::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<uint6
       if (!write_ids.empty()) write_ids[first + i] = blocks[i].write_id;
     }
   });
-  tally_.CountReads(statuses);
+  tally_.CountReads(statuses, BytesOfOk(statuses, size_of));
   return statuses;
 }
 
@@ -192,6 +193,7 @@ std::vector<WriteOp> Session::NewWrites(const Scope& scope, Keys keys,
 }
 
 Statuses Session::Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadline deadline) {
+  const Histogram::Timer timer(&pool_->times().put);
   const auto scope = CurrentScope();
   Writer& writer = pool_->writer();
   const uint64_t lost_syncs = pool_->stack().LostSyncs();
@@ -210,7 +212,7 @@ Statuses Session::Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadli
     pool_->observers().Put(*scope, ops, std::span(statuses).subspan(first, count));
   });
   FinishPut(statuses, lost_syncs, deadline);
-  tally_.CountWrites(statuses);
+  tally_.CountWrites(statuses, BytesOfOk(statuses, size_of));
   return statuses;
 }
 

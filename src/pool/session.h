@@ -74,7 +74,6 @@ class Session final : public Backend {
   std::pair<uint64_t, uint64_t> Losses();
 
   const std::shared_ptr<Pool> pool_;
-
   const std::shared_ptr<HoldBudget> hold_budget_;
   std::atomic<bool> put_since_flush_ = false;
   std::mutex mutex_;

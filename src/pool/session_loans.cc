@@ -22,11 +22,15 @@ std::vector<Loan> Session::PinUncounted(Keys keys) {
 std::vector<Loan> Session::PinInPlace(Keys keys) {
   std::vector<Loan> loans = PinUncounted(keys);
   Statuses statuses;
+  uint64_t bytes = 0;
   for (const Loan& loan : loans) {
     // The rest are counted when they are read.
     if (!loan.hold || loan.hold->zero_copy()) statuses.push_back(loan.status);
+    if (loan.hold && loan.hold->zero_copy()) bytes += loan.size;
   }
-  tally_.CountReads(statuses);
+  tally_.CountReads(statuses, bytes);
+  pool_->writer().CountRejected(&Rejections::hold_limit,
+                                std::ranges::count(statuses, Status::kRejected));
   return loans;
 }
 
@@ -118,6 +122,7 @@ std::vector<Loan> Session::ReserveInPlace(Keys keys, std::span<const uint64_t> s
 }
 
 Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline deadline) {
+  const Histogram::Timer timer(&pool_->times().put);
   const auto scope = CurrentScope();
   Writer& writer = pool_->writer();
   const uint64_t lost_syncs = pool_->stack().LostSyncs();
@@ -127,6 +132,7 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline 
   }
   const auto size_of = [&](size_t i) { return EndOf(filled[i]->pieces()); };
   Statuses results(filled.size());
+  uint64_t bytes = 0;
   ForEachWindow(filled.size(), writer.window_bytes(), size_of, [&](size_t first, size_t count) {
     std::vector<WriteOp> ops(count);
     std::optional<Leases> leases;
@@ -153,6 +159,8 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline 
       }
     }
     writer.Put(ops, std::span(results).subspan(first, count), deadline);
+    bytes += BytesOfOk(std::span(results).subspan(first, count),
+                       [&](size_t i) { return ops[i].block.size; });
     pool_->observers().Put(*scope, ops, std::span(results).subspan(first, count));
   });
   FinishPut(results, lost_syncs, deadline);
@@ -161,7 +169,8 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline 
   for (size_t i = 0, next = 0; i < holds.size(); ++i) {
     if (holds[i] != nullptr) statuses[i] = results[next++];
   }
-  tally_.CountWrites(statuses);
+  tally_.CountWrites(statuses, bytes);
+  writer.CountRejected(&Rejections::hold_limit, holds.size() - filled.size());
   return statuses;
 }
 

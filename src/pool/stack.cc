@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/stage_timer.h"
 
 namespace kvtier {
 namespace {
@@ -56,6 +57,7 @@ bool Stack::enters_at_top() const {
 
 void Stack::DigestAll(const Scope& scope, std::span<const std::string_view> keys,
                       std::span<Digest> digests) const {
+  const StageTimer stage(Stage::kIndex);
   // Keys from an interpreter are scattered over its heap, so they too are fetched ahead.
   constexpr size_t kStep = 4;
   constexpr size_t kAhead = 16;

@@ -56,6 +56,7 @@ class WriteBehind {
   /// Waits for everything that is queued now.
   [[nodiscard]] bool Drain(Deadline deadline);
 
+  [[nodiscard]] uint64_t bound_bytes() const { return bound_bytes_; }
   [[nodiscard]] uint64_t queued_bytes();
   /// How many blocks no persistent tier would take, of one scope or of all.
   [[nodiscard]] uint64_t Lost(std::optional<uint64_t> scope_id);

@@ -11,6 +11,13 @@ namespace {
 /// Never 0, which callers pass for "any write", and below 2^63, so that signed arrays hold it.
 uint64_t FirstWriteId() { return RandomId(uint64_t{1} << 62); }
 
+uint64_t Rejections::* ReasonFor(WriteState state, Deadline deadline) {
+  if (state == WriteState::kTail) return &Rejections::long_chain;
+  const bool late =
+      state == WriteState::kTimeout || (state != WriteState::kNoRoom && Now() >= deadline);
+  return late ? &Rejections::deadline : &Rejections::no_room;
+}
+
 }  // namespace
 
 Writer::Writer(Stack& stack, Mover& mover, const Config& config, uint64_t memory_bytes,
@@ -77,17 +84,30 @@ void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline de
       left = ToMemory(*level.local, std::move(left), deadline);
     }
     // Those that the queue had no room for go no further, or they would add to the disk's load.
-    std::erase_if(left, [&](const WriteOp* op) {
+    const size_t busy = std::erase_if(left, [&](const WriteOp* op) {
       if (op->state == WriteState::kBusy) status_of(op) = Status::kRejected;
       return op->state == WriteState::kBusy;
     });
+    CountRejected(&Rejections::busy, busy);
     return left;
   };
   const std::vector<WriteOp*> left = stack_.Place(
       route, WithoutRepeats(ops, in_memory ? route.front()->local : nullptr, deadline), offer);
   for (const WriteOp* op : left) {
     status_of(op) = op->state == WriteState::kFailed ? Status::kIoError : Status::kRejected;
+    if (op->state != WriteState::kFailed) CountRejected(ReasonFor(op->state, deadline), 1);
   }
+}
+
+void Writer::CountRejected(uint64_t Rejections::* reason, uint64_t blocks) {
+  if (blocks == 0) return;
+  const std::scoped_lock lock(rejections_mutex_);
+  rejections_.*reason += blocks;
+}
+
+Rejections Writer::rejections() {
+  const std::scoped_lock lock(rejections_mutex_);
+  return rejections_;
 }
 
 void Writer::Offer(Tier& tier, std::span<WriteOp> ops, Deadline deadline) {

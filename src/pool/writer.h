@@ -30,6 +30,9 @@ class Writer {
   /// Takes the ops that are kWritten or kExists. False if the disk's queue stayed full.
   bool Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline);
 
+  void CountRejected(uint64_t Rejections::* reason, uint64_t blocks);
+  [[nodiscard]] Rejections rejections();
+
   [[nodiscard]] uint64_t window_bytes() const { return window_bytes_; }
   [[nodiscard]] bool strict() const { return strict_; }
   /// Whether a put's bytes may be written straight into the front tier. A strict one goes to disk
@@ -59,6 +62,8 @@ class Writer {
   std::unique_ptr<WriteBehind> write_behind_;
   uint64_t window_bytes_ = kWindowBytes;
   std::atomic<uint64_t> next_write_id_;
+  std::mutex rejections_mutex_;
+  Rejections rejections_;
 };
 
 }  // namespace kvtier

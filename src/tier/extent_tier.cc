@@ -7,11 +7,13 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/stage_timer.h"
 #include "tier/disk_path.h"
 #include "tier/inventory.h"
 #include "tier/keeper.h"
 #include "tier/memory_path.h"
 #include "tier/reserver.h"
+#include "tier/tier_counters.h"
 
 namespace kvtier {
 namespace {
@@ -88,7 +90,7 @@ class ExtentTier final : public Tier {
       ++pinned;
       return true;
     });
-    misses_.Add(digests.size() - pinned);
+    counters_.misses.Add(digests.size() - pinned);
   }
 
   void PinQuietly(std::span<const Digest> digests, std::span<Lease* const> leases) override {
@@ -99,7 +101,7 @@ class ExtentTier final : public Tier {
   }
 
   void Read(std::span<ReadOp* const> ops, Deadline deadline) override {
-    if (disk_) {
+    if (const auto batch = counters_.Reading(ops.size()); disk_) {
       disk_->Read(ops, deadline);
     } else {
       ReadFromMemory(memory_, ops, *workers_);
@@ -112,15 +114,16 @@ class ExtentTier final : public Tier {
       bytes += op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size;
     }
     if (!ops.empty() && ops.front()->block.scope != nullptr) {
-      hits_.Add(hits);
-      read_bytes_.Add(bytes);
-      misses_.Add(ops.size() - hits);
+      counters_.hits.Add(hits);
+      counters_.read_bytes.Add(bytes);
+      counters_.misses.Add(ops.size() - hits);
     }
     if (disk_ || hits < ops.size()) NoteReads(ops);
   }
 
   void Release(std::span<Lease* const> leases) override {
     if (std::ranges::none_of(leases, [](const Lease* lease) { return bool(*lease); })) return;
+    const StageTimer stage(Stage::kIndex);
     const auto lock = inventory_.Lock();
     for (Lease* lease : leases) {
       if (*lease) inventory_.Unpin(lease->slot, lease->lent);
@@ -136,6 +139,7 @@ class ExtentTier final : public Tier {
   }
 
   void Reserve(std::span<WriteOp* const> ops) override {
+    const StageTimer stage(Stage::kIndex);
     if (!disk_ && ops.size() >= kRousingBlocks && !ops.front()->sealed) workers_->Rouse();
     if (const bool off = disabled_; off || !recovery_.done()) {
       for (WriteOp* op : ops) op->state = off ? WriteState::kNoRoom : WriteState::kBusy;
@@ -167,12 +171,14 @@ class ExtentTier final : public Tier {
     reserved.reserve(ops.size());
     std::ranges::copy_if(ops, std::back_inserter(reserved),
                          [](const WriteOp* op) { return op->state == WriteState::kReserved; });
+    const auto batch = counters_.Writing(reserved.size());
     if (!disk_) return WriteToMemory(memory_, reserved, *workers_);
     disk_->Write(reserved, deadline);
     io_errors_.Add(std::ranges::count(reserved, WriteState::kFailed, &WriteOp::state));
   }
 
   void Commit(std::span<WriteOp* const> ops) override {
+    const StageTimer stage(Stage::kIndex);
     uint64_t stored = 0;
     uint64_t bytes = 0;
     const auto lock = inventory_.Lock();
@@ -193,8 +199,8 @@ class ExtentTier final : public Tier {
       ++stored;
       bytes += lease.size;
     }
-    writes_.Add(stored);
-    written_bytes_.Add(bytes);
+    counters_.writes.Add(stored);
+    counters_.written_bytes.Add(bytes);
   }
 
   void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) override {
@@ -298,8 +304,8 @@ class ExtentTier final : public Tier {
   }
 
   void CountHits(std::span<Lease* const> leases, uint64_t bytes, uint64_t device_reads) override {
-    hits_.Add(leases.size());
-    read_bytes_.Add(bytes);
+    counters_.hits.Add(leases.size());
+    counters_.read_bytes.Add(bytes);
     port_reads_.Add(device_reads);
     if (!disk_) return;
     const auto lock = inventory_.Lock();
@@ -319,6 +325,10 @@ class ExtentTier final : public Tier {
     return all;
   }
 
+  void CountPortTime(IoKind kind, uint64_t nanoseconds) override {
+    (kind == IoKind::kRead ? counters_.read_latency : counters_.write_latency).Record(nanoseconds);
+  }
+
   std::vector<TenantTierStats> TenantStats() override {
     const auto lock = inventory_.Lock();
     std::vector<TenantTierStats> all(inventory_.shares().size());
@@ -333,16 +343,12 @@ class ExtentTier final : public Tier {
                     .state = recovery_.done() ? "ready" : "recovering",
                     .access = volumes_.front()->device->Describe(),
                     .capacity_bytes = config_.capacity_bytes.value_or(0),
-                    .hits = hits_.value(),
-                    .misses = misses_.value(),
-                    .read_bytes = read_bytes_.value(),
-                    .writes = writes_.value(),
-                    .written_bytes = written_bytes_.value(),
-                    .corrupt = corrupt_.value(),
                     .io_errors = io_errors_.value() + lost_syncs(),
                     .recovered = recovery_.recovered()};
+    counters_.FillStats(stats);
     for (const auto& volume : volumes_) {
       if (!volume->breaker.open()) continue;
+      ++stats.open_breakers;
       stats.state = "degraded";
       stats.reason = volume->breaker.Reason();
     }
@@ -351,6 +357,7 @@ class ExtentTier final : public Tier {
       stats.access.insert(0, engine.uses_io_uring() ? "io_uring, " : "threads, ");
       stats.device_reads = engine.requests(IoKind::kRead) + port_reads_.value();
       stats.device_writes = engine.requests(IoKind::kWrite);
+      stats.device_written_bytes = engine.written_bytes();
     }
     const auto lock = inventory_.Lock();
     inventory_.FillStats(stats);
@@ -366,6 +373,7 @@ class ExtentTier final : public Tier {
   template <typename Visit>
   void ForEachListed(std::span<const Digest> digests, uint64_t volumes, Visit visit,
                      bool with_grace = false) {
+    const StageTimer stage(Stage::kIndex);
     const bool all_volumes = std::cmp_greater_equal(std::countr_one(volumes), volumes_.size());
     std::array<Slot, kProbesPerLock> slots;  // NOLINT(*-member-init): FindAll fills it.
     for (size_t first = 0; first < digests.size(); first += kProbesPerLock) {
@@ -404,7 +412,7 @@ class ExtentTier final : public Tier {
       inventory_.Unlist(op->lease.slot);
     }
     lock.unlock();
-    corrupt_.Add(corrupt);
+    counters_.corrupt.Add(corrupt);
     io_errors_.Add(unreadable);
     if (corrupt + unreadable > 0) {
       Warn("tier \"{}\" dropped {} corrupt and {} unreadable blocks", config_.name, corrupt,
@@ -426,12 +434,7 @@ class ExtentTier final : public Tier {
   std::atomic<Outlet*> outlet_ = nullptr;
   std::atomic<bool> disabled_ = false;
 
-  Counter hits_;
-  Counter misses_;
-  Counter read_bytes_;
-  Counter writes_;
-  Counter written_bytes_;
-  Counter corrupt_;
+  TierCounters counters_;
   Counter io_errors_;
   Counter port_reads_;
 };

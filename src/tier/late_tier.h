@@ -87,6 +87,9 @@ class LateTier final : public Tier {
   void CountHits(std::span<Lease* const> leases, uint64_t bytes, uint64_t device_reads) override {
     if (!skipped()) shown().CountHits(leases, bytes, device_reads);
   }
+  void CountPortTime(IoKind kind, uint64_t nanoseconds) override {
+    if (!skipped()) shown().CountPortTime(kind, nanoseconds);
+  }
 
   // These reach the real tier from the moment that there is one.
   bool AwaitRecovery(Deadline deadline) override {

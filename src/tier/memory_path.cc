@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 
+#include "base/stage_timer.h"
 #include "tier/gpu_batch.h"
 
 namespace kvtier {
@@ -126,6 +127,7 @@ void MapBlock(TierMemory memory, const Lease& lease, std::vector<Piece>& pieces)
 }
 
 void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool& workers) {
+  const StageTimer stage(Stage::kChecksum);
   uint64_t total = 0;
   for (ReadOp* op : ops) {
     op->status = Status::kOk;
@@ -155,6 +157,7 @@ void ReadFromMemory(TierMemory memory, std::span<ReadOp* const> ops, WorkerPool&
 }
 
 void WriteToMemory(TierMemory memory, std::span<WriteOp* const> ops, WorkerPool& workers) {
+  const StageTimer stage(Stage::kChecksum);
   const auto by_gpu = [&](const WriteOp& op) {
     return memory.gpu != nullptr || (op.gpu != nullptr && !op.from.empty());
   };

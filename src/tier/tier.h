@@ -8,6 +8,7 @@
 #include "block/identity.h"
 #include "block/pieces.h"
 #include "block/record.h"
+#include "device/device.h"
 #include "kvtier/stats.h"
 #include "kvtier/status.h"
 #include "policy/eviction_policy.h"
@@ -208,6 +209,8 @@ class Tier {
   virtual TierLayout Share(std::vector<int>& descriptors) const = 0;
   /// Counts the hits that a TierPort had on pinned blocks.
   virtual void CountHits(std::span<Lease* const> leases, uint64_t bytes, uint64_t device_reads) = 0;
+  /// Counts the time that a TierPort took over a batch.
+  virtual void CountPortTime(IoKind kind, uint64_t nanoseconds) = 0;
 
   /// It walks the whole index, a slice at a time.
   [[nodiscard]] virtual std::vector<ScopeUse> Census() = 0;

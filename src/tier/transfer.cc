@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/stage_timer.h"
 #include "tier/transfer_lane.h"
 #include "tier/transfer_plan.h"
 
@@ -48,6 +49,7 @@ std::unique_ptr<TransferLane> TransferEngine::TakeLane() {
 
 void TransferEngine::Run(TransferJob& job) {
   if (job.parts.empty()) return;
+  const StageTimer stage(Stage::kDevice);
   TransferPlan plan(job);
   const uint64_t lane_bytes = plan.cached_read ? kCachedLaneBytes : kLaneBytes;
   size_t lanes = std::clamp<uint64_t>(plan.total_bytes / lane_bytes, 1, workers_.threads());
@@ -67,6 +69,10 @@ void TransferEngine::Run(TransferJob& job) {
     const std::scoped_lock lock(mutex_);
     if (idle_lanes_.size() < kMaxIdleLanes) idle_lanes_.push_back(std::move(lane));
   });
+  if (job.kind == IoKind::kRead) return;
+  uint64_t written = 0;
+  for (const Part& part : job.parts) written += part.status == Status::kOk ? PaddedBytes(part) : 0;
+  written_bytes_.Add(written);
 }
 
 }  // namespace kvtier

@@ -72,6 +72,7 @@ class TransferEngine {
   [[nodiscard]] uint64_t requests(IoKind kind) const {
     return (kind == IoKind::kRead ? reads_ : writes_).value();
   }
+  [[nodiscard]] uint64_t written_bytes() const { return written_bytes_.value(); }
 
  private:
   std::unique_ptr<TransferLane> TakeLane();
@@ -82,6 +83,7 @@ class TransferEngine {
   bool uses_io_uring_;
   Counter reads_;
   Counter writes_;
+  Counter written_bytes_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<TransferLane>> idle_lanes_;
   WorkerPool workers_;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <thread>
 
+#include "base/stage_timer.h"
 #include "block/record.h"
 
 namespace kvtier {
@@ -100,6 +101,7 @@ void TransferLane::OfferStagingToGpus(uint64_t used_bytes) {
 }
 
 void TransferLane::Handle(const HeldPart& part) {
+  const StageTimer stage(Stage::kChecksum);
   if (plan_->job.handle_on_gpu) {
     held_.push_back(part);
   } else {
@@ -108,6 +110,7 @@ void TransferLane::Handle(const HeldPart& part) {
 }
 
 void TransferLane::HandleOnGpu() {
+  const StageTimer stage(Stage::kChecksum);
   if (!held_.empty()) plan_->job.handle_on_gpu(held_);
   held_.clear();
   for (const uint32_t index : landed_) Free(index);

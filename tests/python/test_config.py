@@ -2,7 +2,8 @@ import json
 import re
 import subprocess
 import sys
-from typing import get_origin
+from pathlib import Path
+from typing import get_args, get_origin, is_typeddict
 
 import pytest
 from support import config, memory_tier
@@ -53,6 +54,22 @@ def test_a_bad_host_section_names_its_key():
         kvtier.open(config(memory_tier()) | {"host": {"tenants": tenants}})
 
 
+def conforms(value, kind):
+    if is_typeddict(kind):
+        fields = kind.__annotations__
+        return list(value) == list(fields) and all(conforms(value[n], fields[n]) for n in fields)
+    if get_origin(kind) is list:
+        return all(conforms(item, *get_args(kind)) for item in value)
+    if get_args(kind):
+        return value is None or conforms(value, get_args(kind)[0])
+    return type(value) is kind
+
+
 def test_stats_have_the_declared_types(store):
-    declared = {name: get_origin(t) or t for name, t in kvtier.Stats.__annotations__.items()}
-    assert {name: type(value) for name, value in store.stats().items()} == declared
+    assert conforms(store.stats(), kvtier.Stats)
+
+
+def test_the_declared_types_are_those_of_the_header():
+    root = Path(__file__).parents[2]
+    made = subprocess.check_output([root / "scripts/stats-types"], text=True)
+    assert made == (root / "python/kvtier/_stats.py").read_text(), "run `make format`"

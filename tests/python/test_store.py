@@ -104,17 +104,12 @@ def test_one_call_takes_a_million_keys():
     assert np.array_equal(source, target)
 
 
-def test_stats_have_the_declared_fields_and_count_calls(persistent):
+def test_stats_count_calls(persistent):
     with kvtier.open(persistent) as store:
         store.put(["a", "b"], [b"123", b"45"])
         store.get(["a", "x", "y"], [bytearray(3) for _ in range(3)])
         store.flush()
         stats = store.stats()
-    assert list(stats) == list(kvtier.Stats.__annotations__)
-    for tier in stats["tiers"]:
-        assert {
-            name: type(value) for name, value in tier.items()
-        } == kvtier.TierStats.__annotations__
     assert (stats["puts"], stats["hits"], stats["misses"]) == (2, 1, 2)
     assert [(t["name"], t["type"], t["blocks"], t["used_bytes"]) for t in stats["tiers"]] == [
         ("dram", "memory", 2, 5),

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/histogram.h"
 #include "host/client/attachment.h"
 #include "host/client/buffered.h"
 
@@ -87,11 +88,15 @@ class Borrowing {
       by_tier[tier].reserve(loans.blocks.size());
       by_tier[tier].push_back(&op);
     }
+    std::vector<uint64_t> read_ns(by_tier.size());
     for (tier = 0; tier < by_tier.size(); ++tier) {
-      if (!by_tier[tier].empty()) link_.Port(tier, buffers_.gpu)->Read(by_tier[tier], deadline);
+      if (by_tier[tier].empty()) continue;
+      const TimePoint start = Now();
+      link_.Port(tier, buffers_.gpu)->Read(by_tier[tier], deadline);
+      read_ns[tier] = Histogram::NanosecondsSince(start);
     }
 
-    wire::Return back{.device_reads = link_.TakeDeviceReads()};
+    wire::Return back{.device_reads = link_.TakeDeviceReads(), .read_ns = std::move(read_ns)};
     back.statuses.reserve(ops.size());
     for (const wire::LentBlock& block : loans.blocks) {
       if (!block.place) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/histogram.h"
 #include "host/client/attachment.h"
 #include "host/client/buffered.h"
 
@@ -55,10 +56,13 @@ void Offer(Link& link, uint8_t tier, const Window& window, std::span<Status> sta
     offer.sizes[i] = EndOf(window.buffers[window.first + i]);
   wire::Rooms rooms;
   wire::Outcomes outcome;
+  const auto fill = [&] {
+    TierPort& port = *link.Port(tier, window.buffers.gpu);
+    const TimePoint start = Now();
+    return wire::Publish{Fill(link, port, window, rooms), Histogram::NanosecondsSince(start)};
+  };
   if (call.Ask(offer, rooms) && (rooms.rooms.size() == window.count || call.Fail()) &&
-      call.Ask(wire::Publish{Fill(link, *link.Port(tier, window.buffers.gpu), window, rooms)},
-               outcome) &&
-      (outcome.statuses.size() == 1 || call.Fail())) {
+      call.Ask(fill(), outcome) && (outcome.statuses.size() == 1 || call.Fail())) {
     for (size_t i = 0; i < window.count; ++i)
       statuses[i] = rooms.rooms[i].refused ? kRefused : outcome.statuses.front();
   } else {

@@ -7,6 +7,8 @@
 #include <array>
 #include <cerrno>
 
+#include "base/stage_timer.h"
+
 namespace kvtier::wire {
 namespace {
 
@@ -112,6 +114,7 @@ void Channel::Anticipate() const {
 }
 
 std::optional<Packet> Channel::Receive(Deadline deadline) {
+  const StageTimer stage(Stage::kSocket);
   fault_ = Fault::kNone;
   while (received_ < kLengthBytes) {
     if (!ReadMore(kLengthBytes, deadline)) return std::nullopt;

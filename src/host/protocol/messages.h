@@ -11,6 +11,7 @@
 #include "base/wire.h"
 #include "kvtier/store.h"
 #include "pool/reader.h"
+#include "pool/stats_fields.h"
 #include "tier/tier.h"
 
 // What an attached store and the pool's owner say to each other. docs/sharing.md has the outline.
@@ -41,16 +42,6 @@ KVTIER_FIELDS(Extent, m.offset, m.size)
 KVTIER_FIELDS(Lineage, m.parent, m.chain)
 KVTIER_FIELDS(TierLayout, m.type, m.size_bytes, m.descriptor_counts, m.page_cache,
               m.shares_through_cache, m.io_engine, m.queue_depth)
-KVTIER_FIELDS(TierStats, m.name, m.type, m.state, m.reason, m.access, m.capacity_bytes,
-              m.used_bytes, m.footprint_bytes, m.index_bytes, m.pinned_bytes, m.blocks, m.hits,
-              m.misses, m.read_bytes, m.writes, m.written_bytes, m.evictions, m.corrupt,
-              m.io_errors, m.recovered, m.device_reads, m.device_writes, m.over_budget)
-KVTIER_FIELDS(TenantTierStats, m.name, m.quota_bytes, m.used_bytes, m.blocks, m.evictions)
-KVTIER_FIELDS(TenantStats, m.name, m.lookup_keys, m.lookup_hits, m.hits, m.misses, m.puts,
-              m.rejected, m.tiers)
-KVTIER_FIELDS(Stats, m.owner_pid, m.epoch, m.clients, m.lookup_keys, m.lookup_hits, m.hits,
-              m.misses, m.puts, m.rejected, m.timeouts, m.corrupt, m.io_errors, m.size_mismatches,
-              m.promotions, m.shared_reads, m.lost_writes, m.write_behind_bytes, m.tiers, m.tenants)
 
 // Opening a connection. Versions and Refusal are the same in every release.
 
@@ -245,8 +236,9 @@ KVTIER_FIELDS(Loans, m.generation, m.shared, m.blocks)
 struct Return {
   Statuses statuses;                   ///< For each lease.
   std::vector<uint64_t> device_reads;  ///< For each tier.
+  std::vector<uint64_t> read_ns;       ///< How long each of the first tiers took, or 0.
 };
-KVTIER_FIELDS(Return, m.statuses, m.device_reads)
+KVTIER_FIELDS(Return, m.statuses, m.device_reads, m.read_ns)
 
 // A put that the client copies: Offer, Rooms, Publish, and Outcomes with one status for all that
 // was not refused.
@@ -275,8 +267,9 @@ KVTIER_FIELDS(Rooms, m.generation, m.rooms)
 
 struct Publish {
   bool written = false;  ///< Every place has its block and header.
+  uint64_t write_ns = 0;
 };
-KVTIER_FIELDS(Publish, m.written)
+KVTIER_FIELDS(Publish, m.written, m.write_ns)
 
 // Gets and puts that the owner carries out, with blocks end to end in the connection's own buffer.
 
@@ -351,6 +344,7 @@ struct Command {
   enum class Verb : uint8_t {
     kDescribe,
     kCensus,
+    kStats,  ///< Gets Stats in place of a Report.
     kClear,
     kDisable,
     kEnable,

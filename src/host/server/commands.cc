@@ -129,6 +129,7 @@ CommandOutcome CarryOut(const wire::Command& command, const std::shared_ptr<Pool
   Result<> done;
   switch (command.verb) {
     case Verb::kDescribe:
+    case Verb::kStats:
       break;
     case Verb::kCensus:
       outcome.namespaces = TakeCensus(*pool, deadline);

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/stage_timer.h"
 #include "base/thread.h"
 #include "base/unix_socket.h"
 
@@ -17,6 +18,16 @@ namespace {
 using Fault = wire::Channel::Fault;
 
 constexpr auto kGreetingPatience = std::chrono::seconds(5);
+
+/// What `telemetry.timing` calls the requests that it logs.
+template <typename Request>
+constexpr std::string_view kTimedAs =
+    std::is_same_v<Request, wire::Lookup> ? "serve_lookup"
+    : std::is_same_v<Request, wire::Borrow> || std::is_same_v<Request, wire::BufferedGet>
+        ? "serve_get"
+    : std::is_same_v<Request, wire::Offer> || std::is_same_v<Request, wire::BufferedPut>
+        ? "serve_put"
+        : "";
 
 /// Checks the fields that many requests have.
 template <typename Request>
@@ -107,7 +118,7 @@ bool Conversation::Greet() {
   }
   wire::Hello hello;
   if (!packet || !packet->Parse(hello) || !user) return false;
-  auto pass = reception_.Admit(hello, *user, foreign_);
+  auto pass = reception_.Admit(hello, *user, foreign_, PeerProcess(channel_.socket()));
   if (!pass) return refuse(pass.error());
   pass_ = *std::move(pass);
   greeting_ = {};
@@ -124,7 +135,14 @@ bool Conversation::HandleOneOf(const wire::Packet& packet) {
     if constexpr (requires { request.budget_ns; }) {
       if (!channel_.Attended()) return false;
     }
-    return packet.Parse(request) && WellFormed(request) && Handle(request);
+    if (!packet.Parse(request) || !WellFormed(request)) return false;
+    using Request = decltype(request);
+    if constexpr (!kTimedAs<Request>.empty()) {
+      const BatchTimer timer(reception_.timing(), kTimedAs<Request>.data(), request.keys.size());
+      return Handle(request);
+    } else {
+      return Handle(request);
+    }
   };
   return ((packet.Is<Requests>() && handle(Requests())) || ...);
 }

@@ -222,6 +222,7 @@ class Conversation::Lending {
 };
 
 bool Conversation::Handle(const wire::Borrow& request) {
+  const Histogram::Timer timer(&session().pool().times().get);
   const auto valid = [&](const wire::Want& want) {
     return want.end <= INT64_MAX && want.bytes <= want.end &&
            (request.mode == ReadMode::kRanges || want.bytes == want.end);
@@ -242,7 +243,7 @@ bool Conversation::AwaitReturn(Deadline deadline) {
   const auto tiers = stack().tiers();
   wire::Return back;
   if (!packet || !packet->Parse(back) || back.statuses.size() != frame.lent.blocks.size() ||
-      back.device_reads.size() != tiers.size()) {
+      back.device_reads.size() != tiers.size() || back.read_ns.size() > tiers.size()) {
     return false;
   }
   std::vector<Lease*> hits;
@@ -259,10 +260,14 @@ bool Conversation::AwaitReturn(Deadline deadline) {
     }
     if (!hits.empty() || back.device_reads[tier] > 0)
       tiers[tier]->CountHits(hits, bytes, back.device_reads[tier]);
+    if (tier < back.read_ns.size() && back.read_ns[tier] > 0)
+      tiers[tier]->CountPortTime(IoKind::kRead, back.read_ns[tier]);
   }
+  const uint64_t read_bytes =
+      BytesOfOk(back.statuses, [&](size_t i) { return frame.wanted_bytes[i]; });
   std::erase_if(back.statuses,
                 [](Status status) { return status != Status::kOk && status != Status::kTimeout; });
-  session().tally().CountReads(back.statuses);
+  session().tally().CountReads(back.statuses, read_bytes);
   frames_.pop_front();
   return true;
 }

@@ -11,7 +11,9 @@ bool Conversation::Handle(const wire::View& request) {
   std::vector<Loan> loans = session().PinUncounted(request.keys);
   // The client reads the rest, and they are counted then.
   const auto lent = std::ranges::count(loans, Status::kOk, &Loan::status);
-  session().tally().CountReads(Statuses(lent, Status::kOk));
+  uint64_t bytes = 0;
+  for (const Loan& loan : loans) bytes += loan.status == Status::kOk ? loan.size : 0;
+  session().tally().CountReads(Statuses(lent, Status::kOk), bytes);
   return LendHolds(std::move(loans));
 }
 

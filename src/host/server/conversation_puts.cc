@@ -14,6 +14,7 @@ bool Conversation::Handle(const wire::Offer& request) {
       (request.keys.size() > 1 && bytes > reception_.offer_bytes())) {
     return false;
   }
+  const Histogram::Timer timer(&session().pool().times().put);
   const Deadline deadline = wire::DeadlineIn(request.budget_ns);
   const auto scope = session().CurrentScope();
   Writer& writer = session().pool().writer();
@@ -53,12 +54,19 @@ bool Conversation::Handle(const wire::Offer& request) {
     if (!HeaderMatches(tier.HeaderOf(op->lease), op->block)) return false;
     op->state = WriteState::kWritten;
   }
-  if (publish.written && !writer.Publish(tier, accepted, deadline)) status = Status::kRejected;
+  if (publish.write_ns > 0) tier.CountPortTime(IoKind::kWrite, publish.write_ns);
+  if (publish.written && !writer.Publish(tier, accepted, deadline)) {
+    status = Status::kRejected;
+    writer.CountRejected(&Rejections::busy, accepted.size());
+  }
+  uint64_t accepted_bytes = 0;
+  for (const WriteOp* op : accepted) accepted_bytes += op->block.size;
   Statuses statuses(accepted.size(), status);
   session().pool().observers().Put(*scope, accepted, status);
   offered_.reset();
   session().FinishPut(statuses, 0, deadline);
-  session().tally().CountWrites(statuses);
+  session().tally().CountWrites(statuses,
+                                std::ranges::count(statuses, Status::kOk) > 0 ? accepted_bytes : 0);
   return Reply(wire::Outcomes{{status}});
 }
 

@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <utility>
 
+#include "block/namespace_text.h"
+
 namespace kvtier {
 namespace {
+
+constexpr size_t kShownNamespaceBytes = 512;
 
 uint64_t DiskReadCap(const Stack& stack) {
   uint64_t smallest = UINT64_MAX;
@@ -18,9 +22,11 @@ uint64_t DiskReadCap(const Stack& stack) {
 }  // namespace
 
 Guest::Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string name_space,
-             bool trusted)
+             bool trusted, pid_t process)
     : tenant_(std::move(tenant)),
       trusted_(trusted),
+      process_(process),
+      shown_name_space_(NamespaceText(name_space).substr(0, kShownNamespaceBytes)),
       session_(pool, tenant_, std::move(name_space),
                std::make_shared<HoldBudget>(pool->memory_bytes() / 2)),
       transfers_(TransferCap(*pool)),
@@ -28,6 +34,13 @@ Guest::Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string 
 
 uint64_t Guest::TransferCap(const Pool& pool) {
   return (pool.memory_bytes() > 0 ? pool.memory_bytes() : pool.gpu_bytes()) / 4;
+}
+
+ClientStats Guest::Describe() {
+  ClientStats stats{static_cast<uint64_t>(process_), tenant_, shown_name_space_,
+                    static_cast<uint64_t>((Now() - arrived_) / std::chrono::seconds(1))};
+  session_.tally().own().AddTo(stats);
+  return stats;
 }
 
 uint64_t Guest::Keep(std::unique_ptr<Hold> hold) {

@@ -19,8 +19,8 @@ namespace kvtier {
 /// so do its views and reservations. Thread-safe.
 class Guest {
  public:
-  Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string name_space,
-        bool trusted);
+  Guest(const std::shared_ptr<Pool>& pool, std::string tenant, std::string name_space, bool trusted,
+        pid_t process = 0);
 
   /// The most of a memory tier that one guest's gets and puts may keep pinned or reserved.
   static uint64_t TransferCap(const Pool& pool);
@@ -28,6 +28,8 @@ class Guest {
   /// Whether it is the owner's own user, and so may map the pool.
   [[nodiscard]] bool trusted() const { return trusted_; }
   [[nodiscard]] const std::string& tenant() const { return tenant_; }
+  [[nodiscard]] TimePoint arrived() const { return arrived_; }
+  ClientStats Describe();
   Session& session() { return session_; }
   Allowance& transfers() { return transfers_; }
   /// For the blocks that its gets keep pinned on drives.
@@ -43,6 +45,9 @@ class Guest {
  private:
   const std::string tenant_;
   const bool trusted_;
+  const pid_t process_;
+  const std::string shown_name_space_;
+  const TimePoint arrived_ = Now();
   Session session_;
   Allowance transfers_;
   Allowance disk_reads_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "base/token.h"
 #include "host/agreement.h"
@@ -16,11 +17,12 @@ namespace {
 
 /// Each costs the owner some memory for as long as it runs.
 constexpr size_t kMaxNamespacesPerTenant = 4096;
+constexpr size_t kMaxClientsListed = 256;
 
 }  // namespace
 
 Reception::Reception(const Config& config, std::shared_ptr<Pool> pool)
-    : pool_(std::move(pool)), epoch_(RandomId()) {
+    : pool_(std::move(pool)), epoch_(RandomId()), timing_(config.telemetry.timing) {
   const Stack& stack = pool_->stack();
   Describe(config, welcome_);
   welcome_.memory_bytes = pool_->memory_bytes();
@@ -72,7 +74,8 @@ Result<Reception::Account*> Reception::Identify(const wire::Hello& hello, uid_t 
               user);
 }
 
-Result<> Reception::FindGuest(const wire::Hello& hello, Account* account, Pass& pass) {
+Result<> Reception::FindGuest(const wire::Hello& hello, Account* account, pid_t process,
+                              Pass& pass) {
   const std::scoped_lock lock(mutex_);
   if (hello.guest != 0) {
     if (const auto known = guests_.find(hello.guest); known != guests_.end())
@@ -96,13 +99,14 @@ Result<> Reception::FindGuest(const wire::Hello& hello, Account* account, Pass& 
   }
   std::erase_if(guests_, [](const auto& entry) { return entry.second.expired(); });
   pass.guest = std::make_shared<Guest>(pool_, std::string(hello.tenant),
-                                       std::string(hello.name_space), account == nullptr);
+                                       std::string(hello.name_space), account == nullptr, process);
   guests_[pass.guest_id = RandomId()] = pass.guest;
   ++guests_ever_;
   return {};
 }
 
-Result<Reception::Pass> Reception::Admit(const wire::Hello& hello, uid_t user, bool foreign) {
+Result<Reception::Pass> Reception::Admit(const wire::Hello& hello, uid_t user, bool foreign,
+                                         pid_t process) {
   const Result<Account*> account = Identify(hello, user, foreign);
   KVTIER_TRY(account);
   if (hello.name_space.size() > kMaxNamespaceBytes)
@@ -116,7 +120,9 @@ Result<Reception::Pass> Reception::Admit(const wire::Hello& hello, uid_t user, b
                   (*account)->connections.cap());
     }
   }
-  KVTIER_TRY(FindGuest(hello, *account, pass));
+  KVTIER_TRY(FindGuest(hello, *account, process, pass));
+  Log(LogLevel::kDebug, "process {} {}", process,
+      hello.guest == 0 ? "attached a store" : "opened one more connection");
   return pass;
 }
 
@@ -144,6 +150,10 @@ Result<> Reception::Obey(const wire::Command& command, uid_t user, bool foreign,
     return Fail(ErrorCode::kConfig,
                 "only the owner's own user may give commands, and not at the tenants' socket");
   }
+  if (command.verb == wire::Command::Verb::kStats) {
+    channel.Send(GetStats(), Deadlines(pool_->timeouts()).Call());
+    return {};
+  }
   CommandOutcome outcome = CarryOut(command, pool_);
   outcome.report.config = {
       .strict = welcome_.strict, .settings = welcome_.settings, .folders = welcome_.folders};
@@ -159,12 +169,32 @@ size_t Reception::guests() {
   return std::ranges::count_if(guests_, [](const auto& entry) { return !entry.second.expired(); });
 }
 
+std::vector<ClientStats> Reception::DescribeGuests() {
+  std::vector<std::shared_ptr<Guest>>
+      present;  // The last holder frees a guest's holds: not under the lock.
+  {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [id, guest] : guests_) present.push_back(guest.lock());
+  }
+  std::erase(present, nullptr);
+  std::ranges::sort(present, {}, &Guest::arrived);
+  std::vector<ClientStats> all;
+  all.reserve(present.size());
+  for (const auto& guest : present) all.push_back(guest->Describe());
+  return all;
+}
+
 Stats Reception::GetStats(const Guest* guest) {
   const bool all = guest == nullptr || guest->trusted();
   Stats stats = all ? pool_->GetStats() : pool_->GetStats(guest->tenant());
   stats.owner_pid = static_cast<uint64_t>(getpid());
   stats.epoch = epoch_;
-  if (all) stats.clients = guests();
+  stats.version = Version();
+  if (all) {
+    stats.attached = DescribeGuests();
+    stats.clients = stats.attached.size();
+    stats.attached.resize(std::min(stats.attached.size(), kMaxClientsListed));
+  }
   return stats;
 }
 

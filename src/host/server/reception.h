@@ -31,7 +31,7 @@ class Reception {
   static Result<std::unique_ptr<Reception>> Open(const Config& config, std::shared_ptr<Pool> pool);
 
   /// `foreign` says that the connection came through the tenants' socket.
-  Result<Pass> Admit(const wire::Hello& hello, uid_t user, bool foreign);
+  Result<Pass> Admit(const wire::Hello& hello, uid_t user, bool foreign, pid_t process = 0);
   /// Sends a new guest its Welcome and, if it is trusted, the tiers.
   bool Welcome(const Pass& pass, wire::Channel& channel, Deadline deadline);
 
@@ -45,6 +45,7 @@ class Reception {
   /// The guests that there are now.
   size_t guests();
   [[nodiscard]] uint64_t guests_ever() const { return guests_ever_; }
+  [[nodiscard]] bool timing() const { return timing_; }
   /// Set once the owner is leaving.
   std::atomic<bool>& stopping() { return stopping_; }
 
@@ -60,10 +61,13 @@ class Reception {
 
   Reception(const Config& config, std::shared_ptr<Pool> pool);
   Result<Account*> Identify(const wire::Hello& hello, uid_t user, bool foreign);
-  Result<> FindGuest(const wire::Hello& hello, Account* account, Pass& pass);
+  Result<> FindGuest(const wire::Hello& hello, Account* account, pid_t process, Pass& pass);
+
+  std::vector<ClientStats> DescribeGuests();
 
   const std::shared_ptr<Pool> pool_;
   const uint64_t epoch_;
+  const bool timing_;
   wire::Welcome welcome_;
   std::map<std::string, Account, std::less<>> accounts_;
   std::atomic<bool> stopping_ = false;

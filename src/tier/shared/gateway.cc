@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/log.h"
+#include "base/stage_timer.h"
 #include "base/thread.h"
 
 namespace kvtier {
@@ -61,6 +62,7 @@ Result<> Gateway::Run(Lane lane, size_t count, Deadline deadline, Step step) {
   const TimePoint start = Now();
   if (start >= deadline) return fail_late();
 
+  const StageTimer stage(Stage::kNetwork);
   Crew& crew = *site_->crews[Index(lane)];
   const auto errand = std::make_shared<Errand>(crew, deadline);
   const auto shared_step = std::make_shared<Step>(std::move(step));

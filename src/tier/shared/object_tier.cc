@@ -84,19 +84,22 @@ void ObjectTier::Fetch(std::span<FetchOp* const> ops, Deadline deadline, const O
       asked.push_back(op);
     }
   }
-  FetchBlocks(gateway_, index_, asked, deadline, opened);
+  {
+    const auto batch = counters_.Reading(asked.size());
+    FetchBlocks(gateway_, index_, asked, deadline, opened);
+  }
   uint64_t corrupt = 0;
   for (const FetchOp* op : ops) {
     corrupt += op->status == Status::kCorrupt ? 1 : 0;
     if (op->block.scope == nullptr || (op->status == Status::kMiss && op->lease.size > 0)) continue;
-    (op->status == Status::kOk ? hits_ : misses_).Add();
+    (op->status == Status::kOk ? counters_.hits : counters_.misses).Add();
     if (op->status != Status::kOk) continue;
     used.push_back(op->id.digest);
-    read_bytes_.Add(op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size);
+    counters_.read_bytes.Add(op->ranged ? BytesIn(op->into, {0, op->block.size}) : op->block.size);
   }
   std::vector<uint8_t> found(used.size());
   index_.Find(used, found, Probe::kUseAll);
-  corrupt_.Add(corrupt);
+  counters_.corrupt.Add(corrupt);
   if (corrupt > 0)
     Warn("tier \"{}\" gave {} corrupt blocks, which are misses", config_.name, corrupt);
 }
@@ -117,14 +120,16 @@ void ObjectTier::Publish(std::span<WriteOp* const> ops, Deadline deadline,
   RefuseTails(ops);
   const std::vector<WriteOp*> admitted = Admit(ops, deadline);
   Survive("writing to a shared tier", [&] {
-    PublishBlocks(gateway_, index_, admitted, config_.compression, deadline, digests);
+    const auto batch = counters_.Writing(admitted.size());
+    stored_bytes_.Add(
+        PublishBlocks(gateway_, index_, admitted, config_.compression, deadline, digests));
   });
   for (const WriteOp* op : admitted) janitor_.Settle(RoomFor(op));
   digests = nullptr;
   for (WriteOp* op : admitted) {
     if (op->state != WriteState::kStored) continue;
-    writes_.Add();
-    written_bytes_.Add(op->block.size);
+    counters_.writes.Add();
+    counters_.written_bytes.Add(op->block.size);
     ++changes_;
   }
   janitor_.Trim(deadline);
@@ -257,15 +262,12 @@ TierStats ObjectTier::Stats() {
       .state = index_.scanned() ? "ready" : "recovering",
       .access = gateway_.store().Describe(),
       .capacity_bytes = config_.capacity_bytes.value_or(0),
-      .hits = hits_.value(),
-      .misses = misses_.value(),
-      .read_bytes = read_bytes_.value(),
-      .writes = writes_.value(),
-      .written_bytes = written_bytes_.value(),
-      .corrupt = corrupt_.value(),
       .io_errors = gateway_.failures(),
       .device_reads = gateway_.requests(Lane::kQuestions) + gateway_.requests(Lane::kReads),
-      .device_writes = gateway_.requests(Lane::kWrites)};
+      .device_writes = gateway_.requests(Lane::kWrites),
+      .device_written_bytes = stored_bytes_.value(),
+      .open_breakers = !usable() && gateway_.ever_admitted() ? 1U : 0U};
+  counters_.FillStats(stats);
   if (!usable()) {
     stats.state = gateway_.ever_admitted() ? "degraded" : "skipped";
     stats.reason = gateway_.Reason();

@@ -12,6 +12,7 @@
 #include "tier/shared/board.h"
 #include "tier/shared/fetch.h"
 #include "tier/shared/janitor.h"
+#include "tier/tier_counters.h"
 
 namespace kvtier {
 
@@ -98,12 +99,8 @@ class ObjectTier {
   std::atomic<uint64_t> synced_changes_ = 0;
   std::atomic<bool> disabled_ = false;
 
-  Counter hits_;
-  Counter misses_;
-  Counter read_bytes_;
-  Counter writes_;
-  Counter written_bytes_;
-  Counter corrupt_;
+  TierCounters counters_;
+  Counter stored_bytes_;
 };
 
 }  // namespace kvtier

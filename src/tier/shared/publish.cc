@@ -96,8 +96,8 @@ Result<> Send(std::vector<Upload>& uploads, size_t index, bool compress, Errand&
 
 }  // namespace
 
-void PublishBlocks(Gateway& gateway, ObjectIndex& index, std::span<WriteOp* const> ops,
-                   bool compress, Deadline deadline, const std::shared_ptr<const void>& token) {
+uint64_t PublishBlocks(Gateway& gateway, ObjectIndex& index, std::span<WriteOp* const> ops,
+                       bool compress, Deadline deadline, const std::shared_ptr<const void>& token) {
   std::vector<Upload> uploads;
   uploads.reserve(ops.size());
   for (WriteOp* op : ops) {
@@ -111,10 +111,12 @@ void PublishBlocks(Gateway& gateway, ObjectIndex& index, std::span<WriteOp* cons
                                    });
   const bool late = !ran && ran.error().code == ErrorCode::kTimeout && gateway.usable();
   std::vector<Sighting> sightings;
+  uint64_t stored_bytes = 0;
   for (const auto& [op, likely_there, replaces, object] : uploads) {
     if (op->state == WriteState::kWaiting)
       op->state = late ? WriteState::kTimeout : WriteState::kFailed;
     if (op->state != WriteState::kStored && op->state != WriteState::kExists) continue;
+    if (op->state == WriteState::kStored) stored_bytes += object.size;
     sightings.push_back({{op->digest, op->stamp},
                          object.size,
                          object.modified_ns,
@@ -123,6 +125,7 @@ void PublishBlocks(Gateway& gateway, ObjectIndex& index, std::span<WriteOp* cons
   }
   // A removal waits for the token, so any that the index has heard of came before these writes.
   index.Add(sightings, Now(), true);
+  return stored_bytes;
 }
 
 }  // namespace kvtier

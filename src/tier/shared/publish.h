@@ -12,8 +12,9 @@
 namespace kvtier {
 
 /// Takes ops to kStored, kExists, kTimeout or kFailed, and tells the index. One that is kStored
-/// has its header. `token` is held for as long as any of the writes may still land.
-void PublishBlocks(Gateway& gateway, ObjectIndex& index, std::span<WriteOp* const> ops,
-                   bool compress, Deadline deadline, const std::shared_ptr<const void>& token);
+/// has its header. `token` is held for as long as any of the writes may still land. Returns the
+/// bytes of the objects that it stored.
+uint64_t PublishBlocks(Gateway& gateway, ObjectIndex& index, std::span<WriteOp* const> ops,
+                       bool compress, Deadline deadline, const std::shared_ptr<const void>& token);
 
 }  // namespace kvtier
