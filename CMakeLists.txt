@@ -46,7 +46,7 @@ target_include_directories(kvtier_objects PUBLIC include src)
 target_compile_definitions(kvtier_objects PRIVATE KVTIER_VERSION="${PROJECT_VERSION}")
 target_link_libraries(kvtier_objects
   PUBLIC tl::expected fmt::fmt Threads::Threads PkgConfig::isal PkgConfig::numa PkgConfig::sqlite
-         PkgConfig::sodium PkgConfig::uring PkgConfig::yaml PkgConfig::zstd spdlog::spdlog)
+         PkgConfig::sodium PkgConfig::ssl PkgConfig::uring PkgConfig::yaml PkgConfig::zstd spdlog::spdlog)
 include(cmake/s3.cmake)
 target_link_libraries(kvtier_objects PRIVATE nlohmann_json::nlohmann_json)
 include(cmake/gpu.cmake)

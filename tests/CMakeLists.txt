@@ -1,7 +1,7 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *_test.cc net/*.cc support/*.cc)
 list(FILTER test_sources EXCLUDE REGEX "/tests/gpu/[^/]*$")
 add_executable(kvtier_tests ${test_sources})
 kvtier_unify_folders(kvtier_tests)

@@ -10,6 +10,7 @@
 #include "base/address.h"
 #include "kvtier/stats.h"
 #include "net/credentials.h"
+#include "net/stream.h"
 #include "pool/pool.h"
 
 namespace kvtier::net {
@@ -24,6 +25,8 @@ struct PeerHooks {
   std::function<void(std::span<const Departure>, uint32_t copies)> received;
   /// False while peers' blocks are to be refused.
   std::function<bool()> takes_blocks;
+  /// For peers that ask for RDMA. Empty if this node has none.
+  MakeBypass bypass;
 };
 
 /// Serves a pool's own tiers to the other nodes. Thread-safe. The destructor closes every

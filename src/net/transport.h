@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "net/credentials.h"
+#include "net/stream.h"
 #include "pool/peer.h"
 
 namespace kvtier::net {
@@ -41,10 +42,12 @@ class Transport {
 class TcpTransport : public Transport {
  public:
   /// It connects as it needs to, keeps connections for reuse, and drops those that stay idle. One
-  /// call uses up to `streams` of them.
-  static Result<std::unique_ptr<TcpTransport>> Open(Credentials credentials, uint32_t streams);
+  /// call uses up to `streams` of them. With `bypass`, they carry only the handshake.
+  static Result<std::unique_ptr<TcpTransport>> Open(Credentials credentials, uint32_t streams,
+                                                    MakeBypass bypass = nullptr);
 
-  /// Returns what the peer's PeerHooks::answer made of `request`.
+  /// Returns what the peer's PeerHooks::answer made of `request`. Each is under 4 MiB. A peer
+  /// may be asked twice.
   virtual Result<std::string> Ask(const Peer& peer, std::string_view request,
                                   Deadline deadline) = 0;
 };
