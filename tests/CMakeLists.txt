@@ -7,7 +7,7 @@ add_executable(kvtier_tests ${test_sources})
 kvtier_unify_folders(kvtier_tests)
 target_include_directories(kvtier_tests PRIVATE .)
 target_compile_definitions(kvtier_tests PRIVATE KVTIER_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-target_link_libraries(kvtier_tests PRIVATE kvtier_static GTest::gmock GTest::gtest_main rapidcheck)
+target_link_libraries(kvtier_tests PRIVATE kvtier_cluster kvtier_static GTest::gmock GTest::gtest_main rapidcheck)
 # Optimising the tests themselves would double the build, and gain nothing.
 target_compile_options(kvtier_tests PRIVATE -O0)
 gtest_discover_tests(kvtier_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)

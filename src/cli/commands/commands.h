@@ -8,6 +8,9 @@ namespace kvtier {
 
 void AddServe(CLI::App& parent);
 
+void AddMaster(CLI::App& parent);
+void AddNodes(CLI::App& parent);
+
 void AddEngineConfig(CLI::App& parent);
 
 }  // namespace kvtier
