@@ -123,6 +123,7 @@ class Stats(TypedDict):
     epoch: int
     uptime_seconds: int
     bypassed: bool
+    clients: int
     lookup_keys: int
     lookup_hits: int
     hits: int
