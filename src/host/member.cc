@@ -24,6 +24,12 @@ constexpr auto kLongestPause = milliseconds(100);
 /// After a failure that only an operator can mend.
 constexpr auto kLastingPause = milliseconds(500);
 
+/// Only `kvtier serve` can be a node, since an engine's process is to hold no gRPC.
+Config WithRole(Config config) {
+  if (config.cluster && !config.host.attach_only) config.host.auto_start = true;
+  return config;
+}
+
 }  // namespace
 
 Member::Member(const Config& config, Link::Identity identity, Owner::Watcher watcher)
@@ -37,8 +43,8 @@ Result<std::shared_ptr<Member>> Member::Join(const Config& config, std::string n
   if (config.telemetry.log_level) SetLogLevel(*config.telemetry.log_level);
   auto token = ReadToken(config.host.token_file);
   KVTIER_TRY(token);
-  std::shared_ptr<Member> member(
-      new Member(config, {config.host.tenant, *std::move(token), std::move(name_space)}, watcher));
+  std::shared_ptr<Member> member(new Member(
+      WithRole(config), {config.host.tenant, *std::move(token), std::move(name_space)}, watcher));
   const Deadline deadline = Now() + kStartPatience + Seconds(config.recovery_wait_s);
   const bool expects_owner = !config.host.attach_only || config.host.auto_start;
   for (Backoff backoff;;) {

@@ -60,7 +60,8 @@ Result<Seat> TakeTenantSeat(const std::filesystem::path& socket) {
 
 }  // namespace
 
-Result<std::unique_ptr<Owner>> Owner::ElectAndOpen(const Config& config, Watcher watcher) {
+Result<std::unique_ptr<Owner>> Owner::ElectAndOpen(const Config& config, Watcher watcher,
+                                                   const Extension& extend) {
   const TimePoint start = Now();
   auto elected = Elect(config);
   KVTIER_TRY(elected);
@@ -72,6 +73,7 @@ Result<std::unique_ptr<Owner>> Owner::ElectAndOpen(const Config& config, Watcher
   const auto seats = std::make_shared<Seats>(**std::move(elected));
   auto pool = OpenPool(config, {.patience = patience, .seats = seats});
   KVTIER_TRY(pool);
+  if (extend) KVTIER_TRY(extend(**pool));
   auto owner = Serve(config, *std::move(pool), seats);
   KVTIER_TRY(owner);
   Log(LogLevel::kInfo, "this process owns the pool, which it opened in {} ms",
@@ -80,8 +82,9 @@ Result<std::unique_ptr<Owner>> Owner::ElectAndOpen(const Config& config, Watcher
   return owner;
 }
 
-Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config, Watcher watcher) {
-  if (IsPrivate(config)) return ElectAndOpen(config, watcher);
+Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config, Watcher watcher,
+                                              const Extension& extend) {
+  if (IsPrivate(config)) return ElectAndOpen(config, watcher, extend);
   auto& registry = PerProcess<Registry>();
   std::unique_lock lock(registry.mutex);
   std::shared_ptr<Owner> owner;
@@ -96,7 +99,7 @@ Result<std::shared_ptr<Owner>> Owner::Acquire(const Config& config, Watcher watc
 
   const auto registration = std::make_shared<Registration>(registry, config);
   lock.unlock();
-  auto opened = ElectAndOpen(config, watcher);
+  auto opened = ElectAndOpen(config, watcher, extend);
   KVTIER_TRY(opened);
   if (!*opened) return nullptr;
   registration->owner = *std::move(opened);
@@ -131,7 +134,7 @@ Owner::~Owner() {
   if (server_ && reception_->guests() > 0) Survive("flushing", [&] { (void)Flush(); });
 }
 
-Result<> Owner::Flush() { return Session(pool_, "", "").Flush(); }
+Result<> Owner::Flush() { return Session(pool_, "", "").FlushLocally(); }
 
 Stats Owner::GetStats() {
   Stats stats = reception_->GetStats();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -16,10 +17,13 @@ class Owner {
  public:
   /// Starts something that watches a new owner, and lasts until that stops serving.
   using Watcher = std::shared_ptr<void> (*)(const Config&, Owner&);
+  /// Adds to a new pool, before anyone uses it.
+  using Extension = std::function<Result<>(Pool&)>;
 
   /// The owner that this process has for a valid config, or a new one, or null if the pool is
   /// another's. Equal configs share, unless they are private.
-  static Result<std::shared_ptr<Owner>> Acquire(const Config& config, Watcher watcher = nullptr);
+  static Result<std::shared_ptr<Owner>> Acquire(const Config& config, Watcher watcher = nullptr,
+                                                const Extension& extend = {});
 
   /// Serves `pool` at `seats`, and at the config's tenant socket.
   static Result<std::unique_ptr<Owner>> Serve(const Config& config, std::shared_ptr<Pool> pool,
@@ -42,7 +46,8 @@ class Owner {
       : seats_(std::move(seats)), pool_(std::move(pool)) {}
 
   /// Null if another process was elected.
-  static Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config, Watcher watcher);
+  static Result<std::unique_ptr<Owner>> ElectAndOpen(const Config& config, Watcher watcher,
+                                                     const Extension& extend);
 
   std::shared_ptr<Seats> seats_;  // Given up last, when the directories are free.
   std::optional<Seat> tenant_seat_;

@@ -59,7 +59,7 @@ void Intake::MakeRoom(uint64_t bytes, uint64_t held_bytes) {
     reserved_bytes_ = bytes;
     front_ = stack.front().get();
     leases_.emplace(*front_, PointersTo(ops_, &WriteOp::lease));
-    writer.Offer(*front_, ops_, deadline_);
+    writer.Offer(*front_, PointersTo(ops_), deadline_);
   } else {
     std::vector<Digest> digests(ops_.size());
     std::ranges::transform(ops_, digests.begin(), &WriteOp::digest);

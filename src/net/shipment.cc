@@ -135,12 +135,9 @@ void Shipment::Pin(const Scope& scope, Deadline deadline) {
                       .into = {&shapes[i], 1},
                       .lent = &pins_.blocks[i]});
   }
-  const auto levels = service_.pool.stack().levels();
-  const auto shared = std::ranges::find(levels, nullptr, &Level::local);
-  service_.pool.reader().Read(scope, blocks,
-                              {.mode = ReadMode::kRanges,
-                               .deadline = deadline,
-                               .end_tier = size_t(shared - levels.begin())});
+
+  service_.pool.reader().Read(
+      scope, blocks, {.mode = ReadMode::kRanges, .deadline = deadline, .own_tiers_only = true});
   for (const Wanted& block : blocks) {
     if (block.status != Status::kOk)
       items_[block.lent - pins_.blocks.data()].finding = FindingOf(block.status);

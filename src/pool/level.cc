@@ -121,6 +121,16 @@ std::vector<Level> PlanLevels(std::span<const TierSlot> slots, const Config& con
   return levels;
 }
 
+Level PlanPeers(std::span<const Level> levels, const Config& config) {
+  Level peers{.index = levels.size(),
+              .group = levels.size(),
+              .promote_after = config.cluster && config.cluster->cache_remote_fetches ? 1U : 0U};
+  // A memory tier takes their blocks as they are read, so only a drive needs a route.
+  const Route own = Select(levels, [](const Level& to) { return to.local && !to.local->gpu(); });
+  if (!own.empty() && own.front()->persistent()) peers.up = own;
+  return peers;
+}
+
 Route PlanEntry(std::span<const Level> levels, std::span<const TierSlot> slots,
                 const Config& config) {
   const auto named = [&](const TierSlot& slot) { return Answers(slot, config.entry_tier); };

@@ -31,7 +31,7 @@ using Route = std::vector<const Level*>;
 
 /// An open tier, and the ways that blocks leave it.
 struct Level {
-  [[nodiscard]] bool persistent() const { return shared != nullptr || local->persistent(); }
+  [[nodiscard]] bool persistent() const { return local == nullptr || local->persistent(); }
   [[nodiscard]] bool usable() const {
     return shared != nullptr ? shared->serving() : local->usable();
   }
@@ -65,6 +65,9 @@ struct Level {
 /// A level for each open tier, nearest first. They point at each other, so the vector must not be
 /// copied.
 std::vector<Level> PlanLevels(std::span<const TierSlot> slots, const Config& config);
+
+/// Stands for the peers in a read. It has no tier, and is not one of the stack's levels.
+Level PlanPeers(std::span<const Level> levels, const Config& config);
 
 /// Where puts go.
 Route PlanEntry(std::span<const Level> levels, std::span<const TierSlot> slots,

@@ -161,6 +161,7 @@ Stats Pool::GetStats() {
               .put_latency = times_.put.Read()};
   for (const Tally& tally : tallies_) tally.AddTo(stats);
   if (tenants_.size() > 1) stats.tenants = GetTenantStats();
+  if (stack_.remote() != nullptr) stats.cluster = stack_.remote()->Stats();
   if (WriteBehind* queue = writer_.write_behind(); queue != nullptr) {
     stats.lost_writes = queue->Lost(std::nullopt);
     stats.write_behind_bytes = queue->queued_bytes();

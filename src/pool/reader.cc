@@ -9,21 +9,28 @@ namespace kvtier {
 
 void Reader::Pass::Run(std::vector<Wanted*> pending) {
   std::vector<Digest> hits;
-  for (const Level& level : stack_.levels().subspan(reading_.first_tier)) {
-    // A block that is hot in memory must not grow cold on disk, or a restart would lose it.
-    if (!hits.empty()) {
-      std::vector<uint8_t> found(hits.size());
-      level.Find(hits, found, Probe::kUseAll);
-    }
-    if (pending.empty() || level.index >= reading_.end_tier) continue;
-    level.shared != nullptr ? ReadShared(level, pending) : ReadLocal(level, pending);
+  const auto visit = [&](const Level& level) {
+    if (pending.empty() || level.index >= reading_.end_tier) return;
+    if (level.local == nullptr && reading_.own_tiers_only) return;
+    level.local != nullptr ? ReadLocal(level, pending) : ReadShared(level, pending);
     const bool last = &level == &stack_.levels().back();
     std::erase_if(pending, [&](const Wanted* wanted) {
       if (wanted == nullptr) return true;
       if (wanted->status == Status::kOk && !last) hits.push_back(wanted->digest);
       return wanted->status == Status::kOk || wanted->status == Status::kSizeMismatch;
     });
+  };
+  bool asks_peers = stack_.remote() != nullptr;
+  for (const Level& level : stack_.levels().subspan(reading_.first_tier)) {
+    if (level.shared != nullptr && std::exchange(asks_peers, false)) visit(stack_.peers());
+    // A block that is hot in memory must not grow cold on disk, or a restart would lose it.
+    if (!hits.empty()) {
+      std::vector<uint8_t> found(hits.size());
+      level.Find(hits, found, Probe::kUseAll);
+    }
+    visit(level);
   }
+  if (asks_peers) visit(stack_.peers());
 }
 
 bool Reader::Pass::Prepare(const Level& level, Wanted& wanted, ReadOp& op) const {
@@ -33,7 +40,7 @@ bool Reader::Pass::Prepare(const Level& level, Wanted& wanted, ReadOp& op) const
     wanted.status = Status::kOk;
     return false;
   }
-  if (mode_ == ReadMode::kWhole ? EndOf(wanted.into) != size : EndOf(wanted.into) > size) {
+  if (!Fits(mode_, EndOf(wanted.into), size)) {
     wanted.status = Status::kSizeMismatch;
     return false;
   }
@@ -120,11 +127,12 @@ void Reader::Pass::Report(const ReadOp& op, Wanted& wanted) {
 Reader::Reader(Stack& stack, Mover& mover)
     : stack_(stack),
       mover_(mover),
-      promotes_(stack.front() && std::ranges::any_of(stack.levels(),
-                                                     [](const Level& level) {
-                                                       return level.persistent() &&
-                                                              level.promote_after == 1;
-                                                     })),
+      promotes_(stack.front() && (stack.peers().promote_after == 1 ||
+                                  std::ranges::any_of(stack.levels(),
+                                                      [](const Level& level) {
+                                                        return level.persistent() &&
+                                                               level.promote_after == 1;
+                                                      }))),
       hit_counts_(std::ranges::any_of(
           stack.levels(), [](const Level& level) { return level.promote_after > 1; })) {}
 

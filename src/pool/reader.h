@@ -20,6 +20,11 @@ enum class ReadMode : uint8_t {
   kWarm,  ///< Only bring blocks into the front tier.
 };
 
+/// Whether a read whose last piece ends at `end` suits a block of this size.
+constexpr bool Fits(ReadMode mode, uint64_t end, uint64_t size) {
+  return mode == ReadMode::kWhole ? end == size : end <= size;
+}
+
 /// A pinned block that another process is to read for itself.
 struct Lent {
   Tier* tier = nullptr;
@@ -50,6 +55,8 @@ struct Reading {
   /// The levels to look in, by index.
   size_t first_tier = 0;
   size_t end_tier = SIZE_MAX;
+  /// For a peer's read: neither other peers nor shared tiers are asked.
+  bool own_tiers_only = false;
 };
 
 /// The get path: nearest tier first, falling through on failure, and promoting what it reads.

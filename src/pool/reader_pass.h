@@ -49,6 +49,7 @@ class Reader::Pass {
 
   /// These set to null the blocks that become followers.
   void ReadLocal(const Level& level, std::span<Wanted*> pending);
+  /// Takes a shared tier's level, or the stack's peers().
   void ReadShared(const Level& level, std::span<Wanted*> pending);
 
   /// Whether a block whose lease is filled in is to be read.

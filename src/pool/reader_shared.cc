@@ -1,4 +1,4 @@
-// The part of Reader that reads from shared tiers.
+// The part of Reader that reads from shared tiers and from peers.
 
 #include <algorithm>
 #include <array>
@@ -38,41 +38,63 @@ class Reader::Pass::SharedRead {
     }
     const std::vector<ReadOp*> none(led.size());
     const AtExit land([&] { reader_.flights_.Land(led, none); });
+    std::vector<Wanted*> unlent;
     for (size_t i = 0; i < pending.size(); ++i) {
       if (followed[i]) {
         pass_.followers_.push_back({std::exchange(pending[i], nullptr), {}, followed[i]});
       } else if (pending[i]->lent != nullptr && !promotes) {
-        pending[i]->status = Status::kOk;
+        unlent.push_back(pending[i]);
       } else {
         blocks_.emplace_back().wanted = pending[i];
       }
     }
-    Fetch();
+    LeaveToClient(unlent);
+    if (!blocks_.empty()) Fetch();
   }
 
  private:
-  struct Block : FetchOp {
+  struct Block : PeerFetch {
     Wanted* wanted = nullptr;
     bool rises = false;
     WriteOp copy;
     std::vector<Piece> room;
   };
 
+  void LeaveToClient(std::span<Wanted* const> blocks) const {
+    std::vector<uint8_t> likely(blocks.size(), level_.shared != nullptr ? 1 : 0);
+    if (level_.shared == nullptr) {
+      std::vector<Digest> digests(blocks.size());
+      std::ranges::transform(blocks, digests.begin(), &Wanted::digest);
+      pass_.stack_.remote()->Inquire(digests, likely, true, pass_.deadline_);
+    }
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      if (likely[i] != 0) blocks[i]->status = Status::kOk;
+    }
+  }
+
   void Fetch() {
-    std::vector<FetchOp*> ops;
     for (Block& block : blocks_) {
       const Wanted& wanted = *block.wanted;
       block.id = {wanted.digest, pass_.scope_.stamp()};
       block.block = {&pass_.scope_, wanted.key};
-      block.eager_bytes = EagerBytes(wanted);
-      ops.push_back(&block);
+      if (level_.shared != nullptr) block.eager_bytes = EagerBytes(wanted);
+      if (pass_.mode_ == ReadMode::kRanges) block.ranges = wanted.into;
+      if (pass_.mode_ == ReadMode::kWhole) block.wanted_size = EndOf(wanted.into);
+      block.wanted_write_id = wanted.write_id;
     }
     std::optional<Leases> leases;
     if (front_ != nullptr)
       leases.emplace(*front_,
                      PointersTo(blocks_, [](Block& each) -> Lease& { return each.copy.lease; }));
-    level_.shared->Fetch(ops, pass_.deadline_,
-                         [&](FetchOp& op) { return Direct(static_cast<Block&>(op)); });
+    const Opened direct = [&](FetchOp& op) { return Direct(static_cast<Block&>(op)); };
+    if (level_.shared != nullptr) {
+      level_.shared->Fetch(PointersTo(blocks_, [](Block& each) -> FetchOp& { return each; }),
+                           pass_.deadline_, direct);
+    } else {
+      pass_.stack_.remote()->Fetch(
+          PointersTo(blocks_, [](Block& each) -> PeerFetch& { return each; }), pass_.deadline_,
+          direct);
+    }
     Promote();
     for (Block& block : blocks_) {
       Report(block, *block.wanted);
@@ -93,6 +115,11 @@ class Reader::Pass::SharedRead {
 
   /// It runs on the tier's threads, and touches only this block and the front tier.
   bool Direct(Block& block) const {
+    if (block.copy.lease) {  // An earlier replica failed half way, and this may be another write.
+      front_->Release(std::array{&block.copy.lease});
+      block.copy = {};
+      block.mirror = {};
+    }
     if (!pass_.Prepare(level_, *block.wanted, block)) return false;
     block.rises = !block.ranged && pass_.Rises(level_, block.id.digest);
     if (block.rises && front_ != nullptr) {
@@ -124,7 +151,7 @@ class Reader::Pass::SharedRead {
       pass_.FinishPromotion(level_, watch_, reads, copies);
     } else if (above != level_.up.end() && (*above)->local != nullptr) {
       pass_.CopyFromCaller(level_, watch_, *(*above)->local, held);
-    } else {
+    } else if (level_.shared != nullptr) {
       reader_.mover_.Send(level_.up, departures);
     }
     if (pass_.KeepsOnGpu(level_))
@@ -140,7 +167,7 @@ class Reader::Pass::SharedRead {
 };
 
 void Reader::Pass::ReadShared(const Level& level, std::span<Wanted*> pending) {
-  if (level.usable()) SharedRead(*this, level).Run(pending);
+  if (level.shared == nullptr || level.usable()) SharedRead(*this, level).Run(pending);
 }
 
 }  // namespace kvtier

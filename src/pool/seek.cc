@@ -7,6 +7,7 @@ namespace kvtier {
 namespace {
 
 constexpr size_t kAskedPerRound = 128;
+constexpr size_t kAskedOfTheMaster = 4096;
 
 /// Which of `unknown` to ask about next, by index and in order. The last is always the furthest
 /// block that the answers will settle.
@@ -24,10 +25,8 @@ std::vector<size_t> ChooseSample(const Stack& stack, std::span<const Digest> unk
   return sample;
 }
 
-}  // namespace
-
-size_t SeekRun(const Stack& stack, ScopeStamp stamp, std::span<const Digest> chain,
-               Deadline deadline) {
+size_t SeekInSharedTiers(const Stack& stack, ScopeStamp stamp, std::span<const Digest> chain,
+                         Deadline deadline) {
   // Most often the first is new to everyone, and the rest need not be looked at.
   uint8_t first = 0;
   stack.Inquire(stamp, chain.first(1), {&first, 1}, deadline);
@@ -56,6 +55,28 @@ size_t SeekRun(const Stack& stack, ScopeStamp stamp, std::span<const Digest> cha
     if (hits > 0) present += sample[hits - 1] + 1;
   }
   return present < places.size() ? places[present] : chain.size();
+}
+
+size_t SeekInCluster(const Stack& stack, std::span<const Digest> chain, Deadline deadline) {
+  size_t run = 0;
+  for (size_t asked = 0; run == asked && run < chain.size();) {
+    const auto some = chain.subspan(run, std::min(kAskedOfTheMaster, chain.size() - run));
+    std::vector<uint8_t> found(some.size());
+    stack.Find(some, found, Probe::kPeek);
+    stack.remote()->Inquire(some, found, false, deadline);
+    asked += some.size();
+    run += static_cast<size_t>(std::ranges::find(found, 0) - found.begin());
+  }
+  return run;
+}
+
+}  // namespace
+
+size_t SeekRun(const Stack& stack, ScopeStamp stamp, std::span<const Digest> chain,
+               Deadline deadline) {
+  const size_t run = stack.remote() != nullptr ? SeekInCluster(stack, chain, deadline) : 0;
+  if (run == chain.size() || !stack.asks_shared()) return run;
+  return run + SeekInSharedTiers(stack, stamp, chain.subspan(run), deadline);
 }
 
 }  // namespace kvtier

@@ -161,19 +161,28 @@ std::vector<uint64_t> Session::SizesOf(const Scope& scope, std::span<const Wante
   std::vector<uint64_t> sizes(blocks.size());
   if (pool_->stack().bypassed()) return sizes;
   for (const auto& tier : pool_->stack().tiers()) tier->Measure(digests, sizes);
-  for (ObjectTier* tier : pool_->stack().shared()) {
-    // Only a block's header has its size. Declining each one ends its read there.
+  // Only a block's header has its size. Declining each one ends its read there.
+  const Opened decline = [](FetchOp&) { return false; };
+  const auto measure = [&](auto fetch) {
     std::vector<size_t> open;
     for (size_t i = 0; i < sizes.size(); ++i) {
       if (sizes[i] == 0) open.push_back(i);
     }
-    std::vector<FetchOp> ops(open.size());
+    std::vector<PeerFetch> ops(open.size());
     for (size_t j = 0; j < open.size(); ++j) {
       ops[j].id = {digests[open[j]], scope.stamp()};
       ops[j].block = {&scope, blocks[open[j]].key};
+      ops[j].header_only = true;
     }
-    tier->Fetch(PointersTo(ops), deadline, [](FetchOp&) { return false; });
+    fetch(ops);
     for (size_t j = 0; j < open.size(); ++j) sizes[open[j]] = ops[j].lease.size;
+  };
+  if (Remote* remote = pool_->stack().remote(); remote != nullptr)
+    measure([&](auto& ops) { remote->Fetch(PointersTo(ops), deadline, decline); });
+  for (ObjectTier* tier : pool_->stack().shared()) {
+    measure([&](auto& ops) {
+      tier->Fetch(PointersTo(ops, [](FetchOp& op) -> FetchOp& { return op; }), deadline, decline);
+    });
   }
   return sizes;
 }
@@ -208,12 +217,31 @@ Statuses Session::Put(Keys keys, Buffers buffers, const Lineage& lineage, Deadli
       ops[i].from = buffers[first + i];
       ops[i].gpu = buffers.gpu;
     }
-    writer.Put(ops, std::span(statuses).subspan(first, count), deadline);
+    PutAnywhere(ops, std::span(statuses).subspan(first, count), deadline);
     pool_->observers().Put(*scope, ops, std::span(statuses).subspan(first, count));
   });
   FinishPut(statuses, lost_syncs, deadline);
   tally_.CountWrites(statuses, BytesOfOk(statuses, size_of));
   return statuses;
+}
+
+void Session::PutAnywhere(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline) {
+  Remote* remote = pool_->stack().remote();
+  if (remote == nullptr) return pool_->writer().Put(ops, statuses, deadline);
+  remote->Put(PointersTo(ops), deadline);
+  std::ranges::fill(statuses, Status::kOk);
+  std::vector<WriteOp> staying;
+  std::vector<Status*> theirs;
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (IsSettled(&ops[i])) continue;
+    staying.push_back(ops[i]);
+    theirs.push_back(&statuses[i]);
+  }
+  if (staying.empty()) return;
+  Statuses outcomes(staying.size());
+  pool_->writer().Put(staying, outcomes, deadline);
+  for (size_t i = 0; i < theirs.size(); ++i) *theirs[i] = outcomes[i];
+  remote->Replicate(PointersTo(staying));
 }
 
 void Session::FinishPut(std::span<Status> statuses, uint64_t lost_syncs, Deadline deadline) {
@@ -239,6 +267,17 @@ std::pair<uint64_t, uint64_t> Session::Losses() {
 }
 
 Result<> Session::Flush() {
+  const Deadline deadline = deadlines().Flush();
+  const Result<> here = FlushLocally();
+  Remote* remote = pool_->stack().remote();
+  if (remote == nullptr || (!here && here.error().code == ErrorCode::kTimeout)) return here;
+  // The puts here are made visible whatever the drives said.
+  const Result<> elsewhere =
+      remote->Flush(CurrentScope()->stamp().id, std::max(deadline, deadlines().Call()));
+  return here ? elsewhere : here;
+}
+
+Result<> Session::FlushLocally() {
   WriteBehind* queue = pool_->writer().write_behind();
   const Deadline deadline = deadlines().Flush(queue != nullptr ? queue->queued_bytes() : 0);
   if (queue != nullptr && !queue->Drain(deadline)) {

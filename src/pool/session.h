@@ -39,9 +39,12 @@ class Session final : public Backend {
   Result<> Flush() override;
   Stats GetStats() override { return pool_->GetStats(); }
 
-  // The deadlines of these bound only their questions to shared tiers.
+  // The deadlines of these bound only their questions to other hosts.
   size_t Lookup(Keys keys, Deadline deadline);
   Statuses Find(Keys keys, Probe probe, Deadline deadline);
+
+  /// Flush(), without the cluster.
+  Result<> FlushLocally();
 
   // The steps of a get and a put, for a caller whose bytes another process moves.
   Pool& pool() { return *pool_; }
@@ -65,6 +68,8 @@ class Session final : public Backend {
   void FinishPut(std::span<Status> statuses, uint64_t lost_syncs, Deadline deadline);
 
  private:
+  /// Stores one window, here or on the nodes that the cluster chooses.
+  void PutAnywhere(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline);
   void PinWindow(const Scope& scope, Keys keys, std::span<Loan> loans);
   void LendInPlace(const Scope& scope, std::vector<Wanted>& blocks, std::vector<Loan*>& loans,
                    Deadline deadline);

@@ -162,6 +162,8 @@ Statuses Session::Commit(std::span<const std::unique_ptr<Hold>> holds, Deadline 
     bytes += BytesOfOk(std::span(results).subspan(first, count),
                        [&](size_t i) { return ops[i].block.size; });
     pool_->observers().Put(*scope, ops, std::span(results).subspan(first, count));
+    if (Remote* remote = pool_->stack().remote(); remote != nullptr)
+      remote->Replicate(PointersTo(ops));
   });
   FinishPut(results, lost_syncs, deadline);
 

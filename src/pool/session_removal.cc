@@ -1,4 +1,4 @@
-// The part of Session that removes blocks, here and from the other hosts of shared tiers.
+// The part of Session that removes blocks, here and on other hosts.
 
 #include <algorithm>
 #include <array>
@@ -33,6 +33,8 @@ Result<> RemoveEverywhere(Pool& pool, ScopeStamp stamp, std::span<const Digest> 
     if (outcome) outcome = step;
   };
   note(pool.RemoveLocally(stamp, digests, found, deadline));
+  if (Remote* remote = pool.stack().remote(); remote != nullptr)
+    note(remote->Remove(stamp, digests, found, deadline));
   for (ObjectTier* tier : pool.stack().shared()) {
     note(tier->Erase(stamp, digests, found, deadline));
     note(tier->Sync(deadline));
@@ -89,17 +91,22 @@ Result<> Session::Clear(Deadline deadline) {
 Result<> Session::Clear(std::span<const uint64_t> scope_ids, Deadline deadline) {
   // The new generation must pass those of other hosts, whose clocks may be ahead.
   for (Liaison& liaison : pool_->liaisons()) (void)liaison.Exchange(deadline);
+  Remote* remote = pool_->stack().remote();
+  if (remote != nullptr) remote->CatchUp(deadline);
   Result<> outcome;
   for (const uint64_t id : scope_ids) {
     if (auto done = pool_->FinishClear({id, pool_->log().Raise(id)}, deadline); !done)
       outcome = done;
   }
-  for (Liaison& liaison : pool_->liaisons()) {
-    if (const Result<> posted = liaison.Exchange(deadline); !posted && outcome) {
-      outcome = Fail(posted.error().code, "it is cleared on this host, but not yet for others: {}",
-                     posted.error().message);
-    }
+  const auto note = [&](const Result<>& told) {
+    if (told || !outcome) return;
+    outcome = Fail(told.error().code, "it is cleared on this host, but not yet for others: {}",
+                   told.error().message);
+  };
+  for (const uint64_t id : scope_ids) {
+    if (remote != nullptr) note(remote->Clear(id, deadline));
   }
+  for (Liaison& liaison : pool_->liaisons()) note(liaison.Exchange(deadline));
   return outcome ? AwaitOtherHosts(*pool_, deadline) : outcome;
 }
 

@@ -27,6 +27,7 @@ bool IsSettled(const WriteOp* op) {
 Stack::Stack(std::span<const TierSlot> slots, const Config& config)
     : levels_(PlanLevels(slots, config)),
       entry_(PlanEntry(levels_, slots, config)),
+      peers_(PlanPeers(levels_, config)),
       spread_(levels_.size()) {
   for (const Level& level : levels_) {
     if (level.shared != nullptr) {
@@ -85,6 +86,7 @@ void Stack::Find(std::span<const Digest> digests, std::span<uint8_t> found, Prob
 
 void Stack::Inquire(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
                     Deadline deadline) const {
+  if (remote_ != nullptr) remote_->Inquire(digests, found, false, deadline);
   for (ObjectTier* tier : shared_) {
     if (tier->asks()) tier->Inquire(stamp, digests, found, deadline);
   }

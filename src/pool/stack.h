@@ -12,6 +12,7 @@
 #include "base/counter.h"
 #include "kvtier/config.h"
 #include "pool/level.h"
+#include "pool/remote.h"
 #include "pool/removals.h"
 
 namespace kvtier {
@@ -68,6 +69,14 @@ class Stack {
   [[nodiscard]] bool enters_at_top() const;
   [[nodiscard]] std::span<ObjectTier* const> shared() const { return shared_; }
   Removals& removals() { return removals_; }
+  /// Null outside a cluster. It is set before the pool is used.
+  [[nodiscard]] Remote* remote() const { return remote_; }
+  void SetRemote(Remote* remote) { remote_ = remote; }
+  [[nodiscard]] const Level& peers() const { return peers_; }
+  /// Whether a read that misses in memory has anywhere else to look.
+  [[nodiscard]] bool goes_below_memory() const {
+    return memory_depth_ < levels_.size() || remote_ != nullptr;
+  }
 
   /// Those of this host.
   [[nodiscard]] std::span<const std::shared_ptr<Tier>> tiers() const { return tiers_; }
@@ -91,10 +100,9 @@ class Stack {
   /// Sets `found` for each block that any tier is known to have.
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) const;
   /// Whether other hosts may have stored blocks that Find() does not know of.
-  [[nodiscard]] bool asks() const {
-    return !bypassed() && std::ranges::any_of(shared_, &ObjectTier::asks);
-  }
-  /// Asks the shared tiers about the blocks that are not `found` yet.
+  [[nodiscard]] bool asks() const { return !bypassed() && (remote_ != nullptr || asks_shared()); }
+  [[nodiscard]] bool asks_shared() const { return std::ranges::any_of(shared_, &ObjectTier::asks); }
+  /// Asks the cluster and the shared tiers about the blocks that are not `found` yet.
   void Inquire(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
                Deadline deadline) const;
 
@@ -133,6 +141,8 @@ class Stack {
 
   const std::vector<Level> levels_;
   const Route entry_;
+  const Level peers_;
+  Remote* remote_ = nullptr;
   std::vector<std::shared_ptr<Tier>> tiers_;
   std::vector<ObjectTier*> shared_;
   Removals removals_;

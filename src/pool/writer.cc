@@ -92,7 +92,8 @@ void Writer::Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline de
     return left;
   };
   const std::vector<WriteOp*> left = stack_.Place(
-      route, WithoutRepeats(ops, in_memory ? route.front()->local : nullptr, deadline), offer);
+      route, WithoutRepeats(PointersTo(ops), in_memory ? route.front()->local : nullptr, deadline),
+      offer);
   for (const WriteOp* op : left) {
     status_of(op) = op->state == WriteState::kFailed ? Status::kIoError : Status::kRejected;
     if (op->state != WriteState::kFailed) CountRejected(ReasonFor(op->state, deadline), 1);
@@ -110,10 +111,10 @@ Rejections Writer::rejections() {
   return rejections_;
 }
 
-void Writer::Offer(Tier& tier, std::span<WriteOp> ops, Deadline deadline) {
+void Writer::Offer(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline) {
   if (stack_.bypassed()) return;
   const std::vector<WriteOp*> fresh = WithoutRepeats(ops, &tier, deadline);
-  for (WriteOp& op : ops) op.state = WriteState::kExists;
+  for (WriteOp* op : ops) op->state = WriteState::kExists;
   for (WriteOp* op : fresh) op->state = WriteState::kWaiting;
   tier.Reserve(fresh);
 }
@@ -128,18 +129,21 @@ bool Writer::Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadlin
 }
 
 /// The ops whose keys no tier has, but for `target`: one in memory, which finds its own repeats.
-std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp> ops, const Tier* target,
+std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp* const> ops, const Tier* target,
                                              Deadline deadline) {
-  std::vector<WriteOp*> fresh = PointersTo(ops);
-  if (target != nullptr && stack_.levels().size() == 1) return fresh;
+  std::vector<WriteOp*> fresh(ops.begin(), ops.end());
+  if (ops.empty() || (target != nullptr && stack_.levels().size() == 1)) return fresh;
   std::vector<Digest> digests(ops.size());
   std::ranges::transform(ops, digests.begin(), &WriteOp::digest);
   std::vector<uint8_t> found(ops.size());
   for (const auto& tier : stack_.tiers()) {
     if (tier.get() != target) tier->Find(digests, found, Probe::kUseAll);
   }
-  if (!stack_.shared().empty()) FindShared(ops, digests, found, deadline);
-  std::erase_if(fresh, [&](const WriteOp* op) { return found[op - ops.data()] != 0; });
+  if (!stack_.shared().empty()) FindShared(ops.front()->stamp, digests, found, deadline);
+  fresh.clear();
+  for (size_t i = 0; i < ops.size(); ++i) {
+    if (found[i] == 0) fresh.push_back(ops[i]);
+  }
   if (target != nullptr && fresh.size() < ops.size())
     stack_.LevelOf(*target).Find(digests, found, Probe::kUseAll);
   return fresh;
@@ -147,8 +151,8 @@ std::vector<WriteOp*> Writer::WithoutRepeats(std::span<WriteOp> ops, const Tier*
 
 /// A repeat is dropped only on the store's own word, since another host may have evicted the block.
 /// One that this host has never heard of is not asked about, so a new put waits for no server.
-void Writer::FindShared(std::span<const WriteOp> ops, std::span<const Digest> digests,
-                        std::span<uint8_t> found, Deadline deadline) {
+void Writer::FindShared(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
+                        Deadline deadline) {
   const Deadline patience = Now() + (deadline - Now()) * 2 / 3;
   for (ObjectTier* tier : stack_.shared()) {
     std::vector<uint8_t> listed(digests.size());
@@ -156,7 +160,7 @@ void Writer::FindShared(std::span<const WriteOp> ops, std::span<const Digest> di
     std::vector<uint8_t> settled(digests.size());
     for (size_t i = 0; i < digests.size(); ++i)
       settled[i] = found[i] != 0 || listed[i] == 0 ? 1 : 0;
-    tier->Inquire(ops.front().stamp, digests, settled, patience);
+    tier->Inquire(stamp, digests, settled, patience);
     for (size_t i = 0; i < digests.size(); ++i) found[i] |= listed[i] & settled[i];
   }
 }

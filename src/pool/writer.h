@@ -26,7 +26,7 @@ class Writer {
   void Put(std::span<WriteOp> ops, std::span<Status> statuses, Deadline deadline);
   /// The two halves of a Put() into one memory tier, between which another process writes the
   /// kReserved ops and their headers. Repeats become kExists. The caller releases the leases.
-  void Offer(Tier& tier, std::span<WriteOp> ops, Deadline deadline);
+  void Offer(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline);
   /// Takes the ops that are kWritten or kExists. False if the disk's queue stayed full.
   bool Publish(Tier& tier, std::span<WriteOp* const> ops, Deadline deadline);
 
@@ -42,10 +42,10 @@ class Writer {
   [[nodiscard]] WriteBehind* write_behind() const { return write_behind_.get(); }
 
  private:
-  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp> ops, const Tier* target,
+  std::vector<WriteOp*> WithoutRepeats(std::span<WriteOp* const> ops, const Tier* target,
                                        Deadline deadline);
-  void FindShared(std::span<const WriteOp> ops, std::span<const Digest> digests,
-                  std::span<uint8_t> found, Deadline deadline);
+  void FindShared(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
+                  Deadline deadline);
   /// Whether blocks that are put in this memory tier are copied further down.
   [[nodiscard]] bool WritesBehind(const Tier& tier) const;
   /// Calls `store` with a Stack::Publish, once the ops have a place in the queue if they need one.

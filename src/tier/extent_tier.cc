@@ -203,6 +203,16 @@ class ExtentTier final : public Tier {
     counters_.written_bytes.Add(bytes);
   }
 
+  void ReportTo(Journal* journal) override {
+    const auto lock = inventory_.Lock();
+    inventory_.ReportTo(journal);
+  }
+
+  Slot Scan(Slot next, std::vector<Departure>& blocks) override {
+    const auto lock = inventory_.Lock();
+    return inventory_.Scan(next, blocks);
+  }
+
   void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) override {
     ForEachListed(digests, UINT64_MAX, [&](size_t i, Slot slot) {
       if (inventory_.table()[slot].listed != 0) {  // A batch may name a key twice.

@@ -4,6 +4,8 @@
 #include <thread>
 #include <utility>
 
+#include "tier/journal.h"
+
 namespace kvtier {
 namespace {
 
@@ -156,6 +158,7 @@ void Inventory::Commit(Slot slot, Digest parent) {
   table_.List(slot);
   Entry& entry = table_[slot];
   entry.committed = entry.seen = 1;
+  if (journal_ != nullptr) journal_->Note(entry.digest);
   --uncommitted_;
   ++spaces_[entry.volume].commits;
   if (limits_.on_disk) spaces_[entry.volume].added.emplace_back(slot, entry.sequence);
@@ -169,6 +172,7 @@ void Inventory::Restore(Slot slot) {
   table_.List(slot);
   Entry& entry = table_[slot];
   entry.committed = entry.in_manifest = 1;
+  if (journal_ != nullptr) journal_->Note(entry.digest);
   ++shares_.stats(TenantOf(slot)).blocks;
   --uncommitted_;
   next_sequence_ = std::max(next_sequence_, entry.sequence + 1);
@@ -180,6 +184,7 @@ void Inventory::Unlist(Slot slot) {
   if (entry.in_manifest != 0) spaces_[entry.volume].erased.push_back(entry.sequence);
   --shares_.stats(TenantOf(slot)).blocks;
   table_.Unlist(slot);
+  if (journal_ != nullptr) journal_->Note(entry.digest);
   if (entry.departing != 0) {
     departing_bytes_ -= entry.size();
   } else {
@@ -297,6 +302,15 @@ uint64_t Inventory::UnlistIf(std::unique_lock<std::mutex>& lock,
     if (slot % kSlotsPerSlice == 0) LetOthersIn(lock);
   }
   return count;
+}
+
+Slot Inventory::Scan(Slot next, std::vector<Departure>& blocks) const {
+  const Slot end = std::min(next + kSlotsPerSlice, table_.slot_limit());
+  for (Slot slot = next; slot < end; ++slot) {
+    const Entry& entry = table_[slot];
+    if (entry.listed != 0) blocks.push_back({entry.digest, StampOf(slot), entry.size()});
+  }
+  return end == table_.slot_limit() ? kNoSlot : end;
 }
 
 void Inventory::Pin(Slot slot, Lease& lease) {

@@ -106,6 +106,9 @@ class Inventory {
   /// Makes visible an entry that came from the manifest. The policy hears of it later.
   void Restore(Slot slot);
   void Unlist(Slot slot);
+  /// These two are as in Tier.
+  void ReportTo(Journal* journal) { journal_ = journal; }
+  Slot Scan(Slot next, std::vector<Departure>& blocks) const;
   /// Evicts the policy's choice. False if it has none; `met_pins` then says if pins stood in the
   /// way.
   bool EvictOne(const Need& need, bool& met_pins);
@@ -193,6 +196,7 @@ class Inventory {
   std::deque<Departure> departures_;  // Those that have not been taken.
   uint64_t departing_bytes_ = 0;
   bool sinking_ = false;
+  Journal* journal_ = nullptr;
 };
 
 /// Gives up the inventory's lock for a moment, in the middle of long work.

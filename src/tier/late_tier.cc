@@ -9,6 +9,7 @@ void LateTier::Fill(std::unique_ptr<Tier> tier) {
   tier_ = std::move(tier);
   tier_->SpillTo(outlet_);
   tier_->SetDisabled(disabled_);
+  tier_->ReportTo(journal_);
   filled_ = tier_.get();
 }
 
@@ -32,6 +33,12 @@ void LateTier::SpillTo(Outlet* outlet) {
   const std::scoped_lock lock(mutex_);
   outlet_ = outlet;
   if (tier_) tier_->SpillTo(outlet);
+}
+
+void LateTier::ReportTo(Journal* journal) {
+  const std::scoped_lock lock(mutex_);
+  journal_ = journal;
+  if (tier_) tier_->ReportTo(journal);
 }
 
 TierStats LateTier::Stats() {

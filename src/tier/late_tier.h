@@ -49,6 +49,10 @@ class LateTier final : public Tier {
   }
   void Reserve(std::span<WriteOp* const> ops) override;
   void SpillTo(Outlet* outlet) override;
+  void ReportTo(Journal* journal) override;
+  Slot Scan(Slot next, std::vector<Departure>& blocks) override {
+    return skipped() ? kNoSlot : shown().Scan(next, blocks);
+  }
   std::vector<Departure> TakeDepartures(uint64_t max_bytes) override {
     return skipped() ? std::vector<Departure>() : shown().TakeDepartures(max_bytes);
   }
@@ -127,6 +131,7 @@ class LateTier final : public Tier {
   std::mutex mutex_;
   TierStats notice_;  // Only its reason changes.
   Outlet* outlet_ = nullptr;
+  Journal* journal_ = nullptr;
   std::unique_ptr<Tier> tier_;
   std::atomic<Tier*> filled_ = nullptr;
   std::atomic<Tier*> shown_ = nullptr;

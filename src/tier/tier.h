@@ -18,6 +18,7 @@
 namespace kvtier {
 
 class Gpu;
+class Journal;
 
 /// A pin on one block, or on room for one. Until it is released, nothing reuses that space.
 struct Lease {
@@ -181,6 +182,12 @@ class Tier {
   virtual std::vector<Departure> TakeDepartures(uint64_t max_bytes) = 0;
   /// Evicts them, whether or not another tier took them.
   virtual void EndDepartures(std::span<const Departure> blocks) = 0;
+
+  /// From now on, notes there each block that enters or leaves the index. Null ends that.
+  virtual void ReportTo(Journal* journal) = 0;
+  /// Adds some of the blocks, from `next` on, and says where to go on: kNoSlot at the end. A walk
+  /// starts from kNoSlot too, and meets each block that is here throughout.
+  virtual Slot Scan(Slot next, std::vector<Departure>& blocks) = 0;
 
   /// Takes blocks out of the index, and fills in a lease for each that was there.
   virtual void Unlist(std::span<const Digest> digests, std::span<Lease* const> leases) = 0;

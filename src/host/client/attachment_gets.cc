@@ -81,9 +81,8 @@ class Borrowing {
       op.ranged = want.bytes < op.lease.size;
       op.shared = loans.shared;
       if (block.tier != tier) port = link_.Port(tier = block.tier, buffers_.gpu);
-      const bool wanted =
-          (mode_ == ReadMode::kWhole ? want.end == op.lease.size : want.end <= op.lease.size) &&
-          (want.write_id == 0 || want.write_id == op.lease.write_id);
+      const bool wanted = Fits(mode_, want.end, op.lease.size) &&
+                          (want.write_id == 0 || want.write_id == op.lease.write_id);
       if (!wanted || port == nullptr || !port->Holds(op.lease, op.block)) continue;
       by_tier[tier].reserve(loans.blocks.size());
       by_tier[tier].push_back(&op);
@@ -135,6 +134,9 @@ Statuses Attachment::Get(Keys keys, Buffers buffers, ReadMode mode, std::span<ui
       return true;
     });
     unread = borrowing.unread();
+    if (Peers* peers = unread.empty() || buffers.gpu != nullptr ? nullptr : link_->peers();
+        peers != nullptr)
+      peers->Get(keys, buffers, unread, mode, write_ids, statuses, deadline);
   }
   GetBuffered(*link_, keys, buffers, unread, mode, write_ids, statuses, deadline);
   return statuses;

@@ -6,6 +6,7 @@
 #include "base/histogram.h"
 #include "host/client/attachment.h"
 #include "host/client/buffered.h"
+#include "pool/writer.h"
 
 namespace kvtier {
 namespace {
@@ -22,6 +23,16 @@ struct Window {
   size_t count;
 };
 
+/// Gives an op block `i` of the window.
+void Describe(WriteOp& op, const Scope& scope, const Window& window, size_t i, uint64_t write_id) {
+  const size_t index = window.first + i;
+  op.from = window.buffers[index];
+  op.gpu = window.buffers.gpu;
+  op.block = {&scope, window.keys[index], EndOf(op.from), write_id};
+  if (const auto parent = LineageAt(window.keys, window.lineage, index).parent)
+    op.parent = scope.DigestOf(*parent);
+}
+
 /// Fills the rooms, and their headers. False if they make no sense, or a GPU failed.
 bool Fill(Link& link, TierPort& port, const Window& window, const wire::Rooms& rooms) {
   const std::shared_ptr<const Scope> scope = link.ScopeAt(rooms.generation);
@@ -30,20 +41,29 @@ bool Fill(Link& link, TierPort& port, const Window& window, const wire::Rooms& r
   for (size_t i = 0; i < window.count; ++i) {
     const std::optional<wire::Place>& place = rooms.rooms[i].place;
     if (!place) continue;
-    const size_t index = window.first + i;
     WriteOp& op = ops.emplace_back();
     wire::FillIn(op.lease, *place);
-    op.from = window.buffers[index];
-    op.gpu = window.buffers.gpu;
-    op.block = {scope.get(), window.keys[index], EndOf(op.from), op.lease.write_id};
-    if (const auto parent = LineageAt(window.keys, window.lineage, index).parent)
-      op.parent = scope->DigestOf(*parent);
+    Describe(op, *scope, window, i, op.lease.write_id);
     op.state = WriteState::kReserved;
     if (op.lease.size != op.block.size || !port.Holds(op.lease, op.block)) return false;
   }
   port.Write(PointersTo(ops));
   return std::ranges::all_of(ops,
                              [](const WriteOp& op) { return op.state == WriteState::kWritten; });
+}
+
+void SendToPeers(Link& link, const Window& window, const wire::Rooms& rooms, wire::Publish& publish,
+                 Deadline deadline) {
+  Peers* peers = rooms.directions.empty() || window.buffers.gpu != nullptr ? nullptr : link.peers();
+  if (peers == nullptr) return;
+  const std::shared_ptr<const Scope> scope = link.ScopeAt(rooms.generation);
+  std::vector<WriteOp> ops(window.count);
+  for (size_t i = 0; i < ops.size(); ++i) {
+    WriteOp& op = ops[i];
+    Describe(op, *scope, window, i, rooms.first_write_id + i);
+    Writer::Describe(op, op.block, scope->DigestOf(op.block.key), op.parent);
+  }
+  peers->Put(rooms, ops, publish, deadline);
 }
 
 void Offer(Link& link, uint8_t tier, const Window& window, std::span<Status> statuses,
@@ -56,15 +76,19 @@ void Offer(Link& link, uint8_t tier, const Window& window, std::span<Status> sta
     offer.sizes[i] = EndOf(window.buffers[window.first + i]);
   wire::Rooms rooms;
   wire::Outcomes outcome;
+  wire::Publish publish;
   const auto fill = [&] {
     TierPort& port = *link.Port(tier, window.buffers.gpu);
     const TimePoint start = Now();
-    return wire::Publish{Fill(link, port, window, rooms), Histogram::NanosecondsSince(start)};
+    publish = {Fill(link, port, window, rooms), Histogram::NanosecondsSince(start)};
+    SendToPeers(link, window, rooms, publish, deadline);
+    return publish;
   };
   if (call.Ask(offer, rooms) && (rooms.rooms.size() == window.count || call.Fail()) &&
       call.Ask(fill(), outcome) && (outcome.statuses.size() == 1 || call.Fail())) {
     for (size_t i = 0; i < window.count; ++i)
       statuses[i] = rooms.rooms[i].refused ? kRefused : outcome.statuses.front();
+    for (const uint32_t sent : publish.sent) statuses[sent] = Status::kOk;
   } else {
     std::ranges::fill(statuses, call.Unanswered(Status::kRejected));
   }

@@ -225,6 +225,13 @@ TierPort* Link::Port(size_t tier, const Gpu* gpu) {
   return shared.ready;
 }
 
+Peers* Link::peers() {
+  std::call_once(peers_opened_, [&] {
+    if (welcome_.peers) peers_ = Peers::Open(*this, *welcome_.peers);
+  });
+  return peers_.get();
+}
+
 std::vector<uint64_t> Link::TakeDeviceReads() {
   std::vector<uint64_t> reads(tiers_.size());
   for (size_t i = 0; i < reads.size(); ++i) {

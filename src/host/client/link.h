@@ -14,6 +14,7 @@
 #include "base/mapping.h"
 #include "gpu/gpu.h"
 #include "host/client/ledger.h"
+#include "host/client/peers.h"
 #include "host/protocol/channel.h"
 #include "tier/tier_port.h"
 
@@ -75,6 +76,8 @@ class Link {
   /// Null for a tier that this process cannot reach, or need not for buffers on `gpu`.
   TierPort* Port(size_t tier, const Gpu* gpu);
   std::vector<uint64_t> TakeDeviceReads();
+  /// Null unless this process may, and can, reach other nodes itself.
+  Peers* peers();
   std::shared_ptr<const Scope> ScopeAt(uint64_t generation);
   WorkerPool& workers() { return *workers_; }
   [[nodiscard]] const wire::Welcome& welcome() const { return welcome_; }
@@ -121,6 +124,8 @@ class Link {
   std::vector<uint64_t> drops_;
   std::shared_ptr<const Scope> scope_;
   std::vector<SharedTier> tiers_;
+  std::once_flag peers_opened_;
+  std::unique_ptr<Peers> peers_;
 };
 
 /// One call's use of a line. After a step fails, so does every later one.

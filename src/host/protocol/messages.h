@@ -10,6 +10,7 @@
 
 #include "base/wire.h"
 #include "kvtier/store.h"
+#include "net/network.h"
 #include "pool/reader.h"
 #include "pool/stats_fields.h"
 #include "tier/tier.h"
@@ -42,6 +43,11 @@ KVTIER_FIELDS(Extent, m.offset, m.size)
 KVTIER_FIELDS(Lineage, m.parent, m.chain)
 KVTIER_FIELDS(TierLayout, m.type, m.size_bytes, m.descriptor_counts, m.page_cache,
               m.shares_through_cache, m.io_engine, m.queue_depth)
+
+KVTIER_FIELDS(Peer, m.id, m.incarnation, m.address, m.rdma)
+KVTIER_FIELDS(net::Directions, m.peers, m.blocks, m.has_spare)
+KVTIER_FIELDS(net::DrainReport, m.copied, m.elsewhere, m.left)
+KVTIER_FIELDS(net::TlsKeys, m.ca, m.cert, m.key, m.mutual, m.server_name)
 
 // Opening a connection. Versions and Refusal are the same in every release.
 
@@ -77,6 +83,15 @@ struct Folder {
 };
 KVTIER_FIELDS(Folder, m.path, m.device, m.inode)
 
+/// What it takes to reach the cluster's other nodes, but for the token, which may change.
+struct PeerAccess {
+  std::optional<net::TlsKeys> tls;
+  bool trusted_fabric = false;
+  uint32_t streams = 1;
+  uint32_t replicas = 1;
+};
+KVTIER_FIELDS(PeerAccess, m.tls, m.trusted_fabric, m.streams, m.replicas)
+
 /// `tiers` SharedTier messages follow.
 struct Welcome {
   uint64_t guest = 0;
@@ -89,9 +104,10 @@ struct Welcome {
   std::optional<uint8_t> front_tier;
   std::vector<std::pair<std::string, std::string>> settings;
   std::vector<Folder> folders;
+  std::optional<PeerAccess> peers;
 };
 KVTIER_FIELDS(Welcome, m.guest, m.memory_bytes, m.offer_bytes, m.strict, m.writes_behind, m.tiers,
-              m.front_tier, m.settings, m.folders)
+              m.front_tier, m.settings, m.folders, m.peers)
 
 struct SharedTier {
   TierLayout layout;
@@ -178,6 +194,19 @@ KVTIER_FIELDS(Flush, m.losses_seen)
 struct GetStats {};
 KVTIER_FIELDS(GetStats)
 
+/// Gets Drained.
+struct Drain {
+  bool cancel = false;
+  uint64_t budget_ns = 0;
+};
+KVTIER_FIELDS(Drain, m.cancel, m.budget_ns)
+
+struct Drained {
+  std::optional<Error> error;
+  net::DrainReport report;
+};
+KVTIER_FIELDS(Drained, m.error, m.report)
+
 // A get that the client copies: Borrow, then Loans until every key is answered. The client answers
 // each Loans that has a lease with a Return, and waits for no reply to it.
 
@@ -240,6 +269,30 @@ struct Return {
 };
 KVTIER_FIELDS(Return, m.statuses, m.device_reads, m.read_ns)
 
+// A get that the client makes of peers: Locate, and Whereabouts. If that names any, the client
+// sends Fetched, and waits for no reply. What it did not get, it asks for with BufferedGet.
+
+struct Locate {
+  KeyList keys;
+  ReadMode mode = ReadMode::kWhole;
+  uint64_t patience_ns = 0;
+};
+KVTIER_FIELDS(Locate, m.keys, m.mode, m.patience_ns)
+
+struct Whereabouts {
+  uint64_t generation = 0;
+  std::string token;
+  net::Directions directions;
+};
+KVTIER_FIELDS(Whereabouts, m.generation, m.token, m.directions)
+
+struct Fetched {
+  std::vector<uint64_t> sizes;  ///< For each key: of the block, or 0 if it was not read.
+  uint64_t bytes = 0;
+  std::vector<uint16_t> silent;  ///< Peers, by index.
+};
+KVTIER_FIELDS(Fetched, m.sizes, m.bytes, m.silent)
+
 // A put that the client copies: Offer, Rooms, Publish, and Outcomes with one status for all that
 // was not refused.
 
@@ -262,14 +315,21 @@ KVTIER_FIELDS(Room, m.refused, m.place)
 struct Rooms {
   uint64_t generation = 0;
   std::vector<Room> rooms;
+  /// For refused blocks that the client is to send to peers. Their write ids count up with their
+  /// indices.
+  net::Directions directions;
+  std::string token;
+  uint64_t first_write_id = 0;
 };
-KVTIER_FIELDS(Rooms, m.generation, m.rooms)
+KVTIER_FIELDS(Rooms, m.generation, m.rooms, m.directions, m.token, m.first_write_id)
 
 struct Publish {
   bool written = false;  ///< Every place has its block and header.
   uint64_t write_ns = 0;
+  std::vector<uint32_t> sent;  ///< The blocks that peers have taken, by index.
+  std::vector<uint16_t> silent;
 };
-KVTIER_FIELDS(Publish, m.written, m.write_ns)
+KVTIER_FIELDS(Publish, m.written, m.write_ns, m.sent, m.silent)
 
 // Gets and puts that the owner carries out, with blocks end to end in the connection's own buffer.
 
@@ -410,7 +470,8 @@ using Messages =
     std::variant<Versions, Refusal, Hello, Welcome, SharedTier, Done, Outcomes, Numbers, Verdict,
                  Stats, Ping, Lookup, Find, Measure, Warm, Remove, Clear, Flush, GetStats, Borrow,
                  Loans, Return, Offer, Rooms, Publish, NewBuffer, BufferedGet, BufferedPut, View,
-                 Reserve, Holds, Commit, Drop, Command, Report, NamespaceUse>;
+                 Reserve, Holds, Commit, Drop, Command, Report, NamespaceUse, Locate, Whereabouts,
+                 Fetched, Drain, Drained>;
 
 template <typename Message, size_t kIndex = 0>
 constexpr uint8_t TypeOf() {

@@ -96,6 +96,12 @@ class Conversation {
   bool AwaitReturn(Deadline deadline);
   bool Handle(const wire::Offer& request);
 
+  bool Handle(const wire::Locate& request);
+  bool Handle(const wire::Drain& request);
+  /// Adds to `rooms` where the offered blocks go, and returns those that stay.
+  std::vector<WriteOp*> DirectOffer(wire::Rooms& rooms, Deadline deadline);
+  bool NoteSent(const net::Directions& directions, const wire::Publish& publish);
+
   bool Handle(const wire::NewBuffer& request);
   bool Handle(const wire::BufferedGet& request);
   bool Handle(const wire::BufferedPut& request);

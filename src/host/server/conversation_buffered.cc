@@ -46,7 +46,7 @@ Statuses GetForStranger(Session& session, const wire::BufferedGet& request,
 
   std::vector<size_t> open;
   uint64_t bytes = 0;
-  for (size_t i = 0; i < blocks.size() && stack.memory_depth() < stack.levels().size(); ++i) {
+  for (size_t i = 0; i < blocks.size() && stack.goes_below_memory(); ++i) {
     if (blocks[i].status == Status::kOk || blocks[i].status == Status::kSizeMismatch) continue;
     open.push_back(i);
     bytes += BytesIn(buffers[i], {0, UINT64_MAX});

@@ -71,7 +71,7 @@ class Conversation::Lending {
 
     const size_t depth = stack_.memory_depth();
     if (depth > 0) Read(blocks, 0, depth);
-    if (depth == stack_.levels().size()) return Deliver(blocks);
+    if (!stack_.goes_below_memory()) return Deliver(blocks);
     const auto open = [](const Wanted& block) { return block.status == Status::kMiss; };
     std::vector<Wanted> deeper;
     std::ranges::copy_if(blocks, std::back_inserter(deeper), open);

@@ -26,9 +26,10 @@ bool Conversation::Handle(const wire::Offer& request) {
   const Deadline patience = Now() + (deadline - Now()) / 2;
   offered.share = pass_.guest->transfers().Await(
       bytes, [&] { return !reception_.stopping() && Now() < patience; });
-  if (offered.share) writer.Offer(tier, offered.ops, deadline);
-
   wire::Rooms rooms{scope->stamp().generation, std::vector<wire::Room>(offered.ops.size())};
+  const std::vector<WriteOp*> staying = DirectOffer(rooms, deadline);
+  if (offered.share) writer.Offer(tier, staying, deadline);
+
   std::vector<WriteOp*> accepted;
   accepted.reserve(offered.ops.size());
   for (size_t i = 0; i < offered.ops.size(); ++i) {
@@ -40,7 +41,9 @@ bool Conversation::Handle(const wire::Offer& request) {
   if (!Reply(rooms)) return false;
   const std::optional<wire::Packet> packet = AwaitClient(Deadline::max());
   wire::Publish publish;
-  if (!packet || !packet->Parse(publish) || !channel_.Attended()) return false;
+  if (!packet || !packet->Parse(publish) || !channel_.Attended() ||
+      !NoteSent(rooms.directions, publish))
+    return false;
 
   Status status = publish.written ? Status::kOk : Status::kIoError;
   for (const WriteOp* op : accepted) {
@@ -61,6 +64,7 @@ bool Conversation::Handle(const wire::Offer& request) {
   }
   uint64_t accepted_bytes = 0;
   for (const WriteOp* op : accepted) accepted_bytes += op->block.size;
+  if (Remote* remote = stack().remote(); remote != nullptr) remote->Replicate(accepted);
   Statuses statuses(accepted.size(), status);
   session().pool().observers().Put(*scope, accepted, status);
   offered_.reset();

@@ -22,7 +22,10 @@ constexpr size_t kMaxClientsListed = 256;
 }  // namespace
 
 Reception::Reception(const Config& config, std::shared_ptr<Pool> pool)
-    : pool_(std::move(pool)), epoch_(RandomId()), timing_(config.telemetry.timing) {
+    : pool_(std::move(pool)),
+      network_(dynamic_cast<net::Network*>(pool_->stack().remote())),
+      epoch_(RandomId()),
+      timing_(config.telemetry.timing) {
   const Stack& stack = pool_->stack();
   Describe(config, welcome_);
   welcome_.memory_bytes = pool_->memory_bytes();
@@ -35,6 +38,11 @@ Reception::Reception(const Config& config, std::shared_ptr<Pool> pool)
       (std::ranges::any_of(stack.levels(), &Level::persistent) || !pool_->DiskProblem().empty());
   welcome_.tiers = static_cast<uint8_t>(stack.tiers().size());
   if (stack.front()) welcome_.front_tier = stack.gpu_tier() != nullptr ? 1 : 0;
+  if (network_ == nullptr) return;
+  welcome_.writes_behind = true;  // Closing a store flushes, so that other nodes see its puts.
+  const net::Credentials& credentials = network_->credentials();
+  welcome_.peers = {credentials.tls, credentials.trusted_fabric, network_->config().streams,
+                    network_->config().replicas};
 }
 
 Result<std::unique_ptr<Reception>> Reception::Open(const Config& config,

@@ -40,6 +40,8 @@ class Reception {
 
   /// The most that an Offer of several blocks may ask for, or 0.
   [[nodiscard]] uint64_t offer_bytes() const { return welcome_.offer_bytes; }
+  /// Null outside a cluster.
+  [[nodiscard]] net::Network* network() const { return network_; }
   /// What `guest` may know; everything if that is null.
   Stats GetStats(const Guest* guest = nullptr);
   /// The guests that there are now.
@@ -66,6 +68,7 @@ class Reception {
   std::vector<ClientStats> DescribeGuests();
 
   const std::shared_ptr<Pool> pool_;
+  net::Network* const network_;
   const uint64_t epoch_;
   const bool timing_;
   wire::Welcome welcome_;
