@@ -12,4 +12,5 @@ target_link_libraries(kvtier_bench
 file(GLOB command_sources CONFIGURE_DEPENDS commands/*.cc)
 add_executable(kvtier_cli ${command_sources})
 target_link_libraries(kvtier_cli PRIVATE kvtier_bench kvtier_rpc CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(kvtier_cli PRIVATE kvtier_trace)
 set_target_properties(kvtier_cli PROPERTIES OUTPUT_NAME kvtier)

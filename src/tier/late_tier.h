@@ -11,7 +11,7 @@ namespace kvtier {
 
 /// Keeps the place in the stack of a disk tier that could not be opened. It goes one way through
 /// three states: empty; filled, when removals reach the real tier and nothing else does; and shown.
-class LateTier final : public Tier {
+class LateTier : public Tier {
  public:
   /// `notice` is its statistics until it is shown.
   explicit LateTier(TierStats notice) : notice_(std::move(notice)) {}

@@ -13,5 +13,7 @@ void AddMaster(CLI::App& parent);
 void AddNodes(CLI::App& parent);
 
 void AddEngineConfig(CLI::App& parent);
+void AddReplay(CLI::App& parent);
+void AddPlan(CLI::App& parent);
 
 }  // namespace kvtier

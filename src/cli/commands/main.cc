@@ -10,5 +10,7 @@ int main(int argc, char** argv) {
     kvtier::AddNodes(app);
 
     kvtier::AddEngineConfig(app);
+    kvtier::AddReplay(app);
+    kvtier::AddPlan(app);
   });
 }
