@@ -205,7 +205,16 @@ Mover::Mover(Stack& stack, Timeouts timeouts) : stack_(stack), deadlines_(timeou
 }
 
 Mover::~Mover() {
-  for (const auto& [route, queue] : queues_) queue->Stop();
+  // A copy under way may be waiting for the room that its target makes by moving blocks down, so
+  // those queues stop last, and the nearest first.
+  for (const Level& level : stack_.levels()) {
+    for (const Route* route : {&level.through, &level.up, &level.refill}) {
+      if (!route->empty()) queues_.at(route)->Stop();
+    }
+  }
+  for (const Level& level : stack_.levels()) {
+    if (!level.down.empty()) queues_.at(&level.down)->Stop();
+  }
   for (const auto& tier : stack_.tiers()) tier->SpillTo(nullptr);
 }
 
