@@ -9,8 +9,14 @@ target_link_libraries(kvtier_bench
   PUBLIC kvtier_static
   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+file(GLOB admin_sources CONFIGURE_DEPENDS ../admin/*.cc)
+add_library(kvtier_admin STATIC ${admin_sources})
+kvtier_unify_folders(kvtier_admin)
+target_link_libraries(kvtier_admin PRIVATE kvtier_static kvtier_rpc nlohmann_json::nlohmann_json)
+
 file(GLOB command_sources CONFIGURE_DEPENDS commands/*.cc)
 add_executable(kvtier_cli ${command_sources})
 target_link_libraries(kvtier_cli PRIVATE kvtier_bench kvtier_rpc CLI11::CLI11 nlohmann_json::nlohmann_json)
 target_link_libraries(kvtier_cli PRIVATE kvtier_trace)
+target_link_libraries(kvtier_cli PRIVATE kvtier_admin)
 set_target_properties(kvtier_cli PROPERTIES OUTPUT_NAME kvtier)

@@ -16,4 +16,7 @@ void AddEngineConfig(CLI::App& parent);
 void AddReplay(CLI::App& parent);
 void AddPlan(CLI::App& parent);
 
+/// doctor, config, namespaces, clear, tier, bypass and fsck.
+void AddAdminCommands(CLI::App& parent);
+
 }  // namespace kvtier

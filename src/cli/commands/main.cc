@@ -12,5 +12,7 @@ int main(int argc, char** argv) {
     kvtier::AddEngineConfig(app);
     kvtier::AddReplay(app);
     kvtier::AddPlan(app);
+
+    kvtier::AddAdminCommands(app);
   });
 }

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "tier/shared/listing.h"
 
 namespace kvtier {
 namespace {
@@ -16,7 +17,6 @@ using std::chrono::seconds;
 
 constexpr auto kPeriod = seconds(1);
 constexpr auto kChorePatience = seconds(60);
-constexpr auto kScanPatience = hours(6);
 /// Scans take no more than this share of the time, since a listing costs the server and its owner.
 constexpr int kRestPerScan = 100;
 constexpr auto kMinScanPeriod = seconds(60);
@@ -99,19 +99,8 @@ void Janitor::Run() {
 void Janitor::Scan() {
   const TimePoint start = Now();
   index_.BeginScan();
-  std::vector<Sighting> all;
-  const Result<> listed =
-      gateway_.Run(Lane::kChores, 1, start + kScanPatience, [&all](size_t, Errand& errand) {
-        const auto visit = [&](std::string_view name, const ObjectInfo& object) {
-          const std::optional<BlockId> block = BlockNamed(name);
-          return errand.WithCaller([&] {
-            if (block && all.size() < ObjectIndex::kMaxBlocks)
-              all.push_back({*block, object.size, object.modified_ns});
-          });
-        };
-        return errand.store().List(kBlocksFolder, visit, errand.deadline());
-      });
-  index_.EndScan(listed ? std::optional(std::move(all)) : std::nullopt);
+  Result<std::vector<Sighting>> listed = ListBlocks(gateway_);
+  index_.EndScan(listed ? std::optional(std::move(*listed)) : std::nullopt);
   if (!listed && gateway_.usable() && !gateway_.stopped())
     Warn("tier \"{}\" could not be scanned: {}", config_.name, listed.error().message);
   const std::chrono::nanoseconds rest = (Now() - start) * kRestPerScan;
