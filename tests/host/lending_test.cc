@@ -43,7 +43,7 @@ class Lending : public OwnerRig {
 TEST_F(Lending, ABatchGetIsOneRequestAndItsReturnGetsNoReply) {
   ServeWarm(few_);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const Names keys = Chain("k", 10);
   const auto loans = line.Ask<wire::Loans>(BorrowOf(keys, kBlock));
   ASSERT_EQ(loans.blocks.size(), 10);
@@ -64,7 +64,7 @@ TEST_F(Lending, LendsNothingForAWrongSizeOrAnotherWrite) {
   const Names keys = Chain("k", 2);
   wire::Borrow request = BorrowOf(keys, kBlock);
   request.wants = {{kBlock - 1, kBlock - 1}, {kBlock, kBlock, UINT64_MAX}};
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   EXPECT_THAT(line.Ask<wire::Loans>(request).blocks,
               ElementsAre(Field(&wire::LentBlock::status, Status::kSizeMismatch),
                           Field(&wire::LentBlock::status, Status::kMiss)));
@@ -74,7 +74,7 @@ TEST_F(Lending, LendsNothingForAWrongSizeOrAnotherWrite) {
 TEST_F(Lending, APinOutlastsAStallAndARemovalAndEndsWithTheConnection) {
   ServeWarm(few_);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const auto loans = line.Ask<wire::Loans>(BorrowOf(few_, kBlock));
   ExpectNoPutWaits();
   Remove(few_);
@@ -88,7 +88,7 @@ TEST_F(Lending, APinOutlastsAStallAndARemovalAndEndsWithTheConnection) {
 TEST_F(Lending, AGetOfTheWholeTierGoesInCappedSteps) {
   ServeWarm(all_);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   line.Send(BorrowOf(all_, kBlock));
   for (int step = 0; step < 4; ++step) {
     const wire::Return back = visitor.Read(line.Next<wire::Loans>(), all_);
@@ -101,7 +101,7 @@ TEST_F(Lending, AGetOfTheWholeTierGoesInCappedSteps) {
 TEST_F(Lending, AStalledGetKeepsOnlyWhatItWasToldOfAndThenGoesOn) {
   ServeWarm(all_);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   line.Send(BorrowOf(all_, kBlock));
   line.AwaitReply();
   EXPECT_THAT(Put({"new"}, 8 * kBlock), AllAre(Status::kOk));
@@ -116,7 +116,7 @@ TEST_F(Lending, AClientThatLetsItsSocketFillHoldsUpNoPut) {
   Serve({MemoryTier(kMemory)});
   Put(keys, 64);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   line.Send(BorrowOf(keys, 64));
   line.AwaitReply();
   ExpectNoPutWaits();
@@ -128,9 +128,9 @@ TEST_F(Lending, AClientThatLetsItsSocketFillHoldsUpNoPut) {
 TEST_F(Lending, TheCapCoversAllOfAGuestsConnectionsAndNoOtherGuest) {
   ServeWarm(all_);
   Visitor greedy(socket());
-  Peer first = greedy.Line();
+  RawClient first = greedy.Line();
   const auto held = first.Ask<wire::Loans>(BorrowOf(cap_, kBlock));
-  Peer second = greedy.Line();
+  RawClient second = greedy.Line();
   second.Send(BorrowOf(few_, kBlock, 1'000'000));
   EXPECT_THAT(greedy.ReadAll(second, few_), AllAre(Status::kTimeout));
   EXPECT_THAT(second.Ask<wire::Rooms>(OfferOf({"new"}, kBlock, 1'000'000)).rooms,
@@ -138,7 +138,7 @@ TEST_F(Lending, TheCapCoversAllOfAGuestsConnectionsAndNoOtherGuest) {
   second.Ask<wire::Outcomes>(wire::Publish{true});
 
   Visitor other(socket());
-  Peer line = other.Line();
+  RawClient line = other.Line();
   line.Send(BorrowOf(all_, kBlock));
   EXPECT_THAT(other.ReadAll(line, all_), AllAre(Status::kOk));
 
@@ -152,7 +152,7 @@ TEST_F(Lending, APutIsVisibleOnceItIsPublishedAndReachesTheDisk) {
   Serve({MemoryTier(kMemory), Disk()});
   Put({"k0"}, kBlock);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const auto rooms = line.Ask<wire::Rooms>(OfferOf(few_, kBlock));
   EXPECT_FALSE(rooms.rooms.at(0).place || rooms.rooms[0].refused);
   visitor.Fill(rooms, few_);
@@ -167,7 +167,7 @@ TEST_F(Lending, APutIsVisibleOnceItIsPublishedAndReachesTheDisk) {
 TEST_F(Lending, AStalledWriterKeepsItsRoomButNotItsKeys) {
   Serve({MemoryTier(kMemory)});
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const auto rooms = line.Ask<wire::Rooms>(OfferOf(few_, kBlock));
   ExpectNoPutWaits();
   Churn();
@@ -183,7 +183,7 @@ TEST_F(Lending, AStalledWriterKeepsItsRoomButNotItsKeys) {
 TEST_F(Lending, RoomThatWasNotWrittenStoresNothing) {
   Serve({MemoryTier(kMemory)});
   const Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   line.Ask<wire::Rooms>(OfferOf(few_, kBlock));
   EXPECT_THAT(line.Ask<wire::Outcomes>(wire::Publish{false}).statuses, AllAre(Status::kIoError));
   EXPECT_EQ(TierAt(0).used_bytes, 0);
@@ -192,7 +192,7 @@ TEST_F(Lending, RoomThatWasNotWrittenStoresNothing) {
 TEST_F(Lending, APutThatAClearOvertakesDoesNotAppear) {
   Serve({MemoryTier(kMemory)});
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   visitor.Fill(line.Ask<wire::Rooms>(OfferOf(few_, kBlock)), few_);
   ASSERT_TRUE(Clear());
   line.Ask<wire::Outcomes>(wire::Publish{true});
@@ -202,7 +202,7 @@ TEST_F(Lending, APutThatAClearOvertakesDoesNotAppear) {
 TEST_F(Lending, ViewsAreCappedAndBelongToTheGuestOnceConfirmed) {
   ServeWarm(all_);
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const auto views = line.Ask<wire::Holds>(wire::View{Views(all_)});
   line.Send(wire::Done());
   line.Ask<wire::Numbers>(wire::Lookup());
@@ -223,7 +223,7 @@ TEST_F(Lending, ViewsAreCappedAndBelongToTheGuestOnceConfirmed) {
 TEST_F(Lending, HoldsThatWereNeverConfirmedEndWithTheirConnection) {
   Serve({MemoryTier(kMemory)});
   const Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   line.Ask<wire::Holds>(wire::Reserve{{"a"}, {kBlock}});
   ExpectNoPutWaits();
   line.Close();
@@ -233,7 +233,7 @@ TEST_F(Lending, HoldsThatWereNeverConfirmedEndWithTheirConnection) {
 TEST_F(Lending, AReservationIsCommittedOnceFromAnyConnection) {
   Serve({MemoryTier(kMemory)});
   const Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const wire::Held room = line.Ask<wire::Holds>(wire::Reserve{{"a"}, {kBlock}}).holds.at(0);
   line.Send(wire::Done());
   std::memcpy(visitor.ports[0]->HostBytes(room.extent).data(), Payload("a", kBlock).data(), kBlock);
@@ -250,14 +250,14 @@ TEST_F(Lending, AGatedDiskReadHoldsUpNoHitInMemory) {
   Get(hot, kBlock);
   faults.reads.Close();
   Visitor slow(socket());
-  Peer waiting = slow.Line();
+  RawClient waiting = slow.Line();
   const auto first = waiting.Ask<wire::Loans>(BorrowOf(few_, kBlock));
   EXPECT_THAT(slow.Read(first, few_).statuses, ElementsAre(Status::kOk));
   faults.reads.AwaitArrival();
 
   Visitor quick(socket());
   for (Visitor* each : {&quick, &slow}) {
-    Peer line = each->Line();
+    RawClient line = each->Line();
     line.Send(BorrowOf(hot, kBlock));
     EXPECT_THAT(each->ReadAll(line, hot), AllAre(Status::kOk));
   }
@@ -270,11 +270,11 @@ TEST_F(Lending, ClientsThatWantTheSameBlocksShareOneDiskRead) {
   ServeCold({MemoryTier(kMemory), Disk()}, few_, kBlock);
   faults.reads.Close();
   Visitor stalled(socket());
-  Peer first = stalled.Line();
+  RawClient first = stalled.Line();
   first.Send(BorrowOf(few_, kBlock));
   faults.reads.AwaitArrival();
   Visitor visitor(socket());
-  Peer second = visitor.Line();
+  RawClient second = visitor.Line();
   second.Send(BorrowOf(few_, kBlock));
   faults.reads.Open();
   EXPECT_THAT(visitor.ReadAll(second, few_), AllAre(Status::kOk));
@@ -284,11 +284,11 @@ TEST_F(Lending, ClientsThatWantTheSameBlocksShareOneDiskRead) {
 TEST_F(Lending, AStalledReaderOfTheDiskHoldsUpNoOtherCall) {
   ServeCold({Disk()}, few_, kBlock);
   Visitor stalled(socket());
-  Peer line = stalled.Line();
+  RawClient line = stalled.Line();
   const auto loans = line.Ask<wire::Loans>(BorrowOf(few_, kBlock));
   EXPECT_EQ(Hits(few_, kBlock), 8);
   Visitor visitor(socket());
-  Peer other = visitor.Line();
+  RawClient other = visitor.Line();
   other.Send(BorrowOf(few_, kBlock));
   EXPECT_THAT(visitor.ReadAll(other, few_), AllAre(Status::kOk));
   EXPECT_THAT(other.Put({"new"}, kBlock), AllAre(Status::kOk));
@@ -298,7 +298,7 @@ TEST_F(Lending, AStalledReaderOfTheDiskHoldsUpNoOtherCall) {
 TEST_F(Lending, AStalledReaderOfAWholeDiskTierLeavesRoomForPuts) {
   ServeCold({Disk(kMemory)}, all_, kBlock);
   Visitor stalled(socket());
-  Peer line = stalled.Line();
+  RawClient line = stalled.Line();
   line.Send(BorrowOf(all_, kBlock));
   line.AwaitReply();
   EXPECT_THAT(Put({"new"}, 8 * kBlock), AllAre(Status::kOk));
@@ -313,7 +313,7 @@ TEST_F(Lending, ADamagedBlockIsDroppedOnlyOnTheOwnersReadingAndComesFromTheNextT
   Put(keys, kBlock);
   ASSERT_TRUE(session_->Flush());
   Visitor visitor(socket());
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const auto loans = line.Ask<wire::Loans>(BorrowOf(keys, kBlock));
   visitor.ports[0]->HostBytes(loans.blocks.at(0).place->first)[99] ^= std::byte{1};
   wire::Return back = visitor.Read(loans, keys);
@@ -329,12 +329,12 @@ TEST_F(Lending, ALossIsReportedUntilTheClientHasSeenIt) {
   FaultsOf().write_errno = EIO;
   Serve({MemoryTier(kMemory), Disk()});
   const Visitor visitor(socket());
-  Peer late = visitor.Line();
+  RawClient late = visitor.Line();
   EXPECT_THAT(late.Put(few_, kBlock), AllAre(Status::kOk));
   late.Send(wire::Flush());
   late.AwaitReply();
   late.Close();
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const auto verdict = line.Ask<wire::Verdict>(wire::Flush());
   ASSERT_TRUE(verdict.error);
   EXPECT_THAT(verdict.error->message, testing::HasSubstr("8 acknowledged blocks"));
@@ -345,14 +345,14 @@ TEST_F(Lending, AnOwnerThatStopsLeavesLentMemoryAsItWasAndSaysHowItsFlushWent) {
   Serve({MemoryTier(kMemory), Disk()});
   Put(cap_, kBlock);
   Visitor reader(socket());
-  Peer reading = reader.Line();
+  RawClient reading = reader.Line();
   const auto loans = reading.Ask<wire::Loans>(BorrowOf(cap_, kBlock));
-  Peer waiting = reader.Line();
+  RawClient waiting = reader.Line();
   waiting.Send(BorrowOf(few_, kBlock, UINT64_MAX));
-  Peer offering = reader.Line();
+  RawClient offering = reader.Line();
   offering.Send(OfferOf({"x"}, kBlock, UINT64_MAX));
   Visitor writer(socket());
-  Peer writing = writer.Line();
+  RawClient writing = writer.Line();
   const auto rooms = writing.Ask<wire::Rooms>(OfferOf({"new"}, kBlock));
 
   session_ = nullptr;

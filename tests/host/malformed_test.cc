@@ -29,14 +29,14 @@ class Malformed : public OwnerRig {
   /// Sends it on a new connection that has a buffer of one huge page.
   template <typename Message>
   bool Ends(const Message& message) {
-    Peer line = visitor_->Line();
+    RawClient line = visitor_->Line();
     line.NewBuffer(1);
     line.Send(message);
     return line.HungUp();
   }
 
   bool BytesEnd(std::string_view bytes) {
-    Peer line = visitor_->Line();
+    RawClient line = visitor_->Line();
     line.SendBytes(bytes);
     return line.HungUp();
   }
@@ -51,14 +51,14 @@ class Malformed : public OwnerRig {
 
   const Names keys_ = Chain("k", 2);
   std::optional<Visitor> visitor_;
-  std::optional<Peer> bystander_;
+  std::optional<RawClient> bystander_;
 };
 
 TEST_F(Malformed, AnotherReleaseIsRefusedBeforeAnyDescriptorIsPassed) {
   for (const wire::Versions& versions :
        {wire::Versions{.magic = 1}, wire::Versions{.protocol = wire::kProtocolVersion + 1},
         wire::Versions{.format = kFormatVersion + 1}}) {
-    Peer peer(socket());
+    RawClient peer(socket());
     EXPECT_THAT(peer.Ask<wire::Refusal>(versions).error.message,
                 testing::HasSubstr("run the same release"));
     EXPECT_TRUE(peer.HungUp());
@@ -67,10 +67,10 @@ TEST_F(Malformed, AnotherReleaseIsRefusedBeforeAnyDescriptorIsPassed) {
 }
 
 TEST_F(Malformed, AGreetingOutOfOrderOrForNobodyGetsNoFurther) {
-  Peer early(socket());
+  RawClient early(socket());
   early.Send(wire::Hello());
   EXPECT_TRUE(early.HungUp());
-  Peer nameless(socket());
+  RawClient nameless(socket());
   nameless.Send(wire::Versions());
   nameless.Send(wire::GetStats());
   EXPECT_TRUE(nameless.HungUp());
@@ -78,7 +78,7 @@ TEST_F(Malformed, AGreetingOutOfOrderOrForNobodyGetsNoFurther) {
   for (const wire::Hello& hello :
        {wire::Hello{.guest = visitor_->welcome.guest ^ 1}, wire::Hello{.tenant = "nobody"},
         wire::Hello{.name_space = name}}) {
-    Peer peer(socket());
+    RawClient peer(socket());
     peer.Greet<wire::Refusal>(hello);
     EXPECT_TRUE(peer.HungUp());
   }
@@ -97,7 +97,7 @@ TEST_F(Malformed, BytesThatAreNoMessage) {
   EXPECT_TRUE(BytesEnd(Framed<wire::Find>("\0\0\0\0\3\0\0\0\0\0\0\0\0"sv)));
   EXPECT_FALSE(BytesEnd(Framed<wire::Find>("\0\0\0\0\2\0\0\0\0\0\0\0\0"sv)));
 
-  Peer line = visitor_->Line();
+  RawClient line = visitor_->Line();
   line.SendBytes(Framed<wire::Flush>("12345678").substr(0, 9));
   line.channel().Shut(SHUT_WR);
   EXPECT_TRUE(line.HungUp());
@@ -156,7 +156,7 @@ TEST_F(Malformed, AWrongReturnKeepsThePinsUntilTheClientCloses) {
   for (const wire::Return& back :
        {wire::Return{{Status::kOk}, {0}}, wire::Return{Statuses(3), {0}},
         wire::Return{Statuses(2), {}}, wire::Return{Statuses(2, Status{99}), {0}}}) {
-    Peer line = visitor_->Line();
+    RawClient line = visitor_->Line();
     line.Ask<wire::Loans>(BorrowOf(keys_, kBlock));
     line.Send(back);
     EXPECT_TRUE(line.HungUp());
@@ -170,7 +170,7 @@ TEST_F(Malformed, AWrongReturnKeepsThePinsUntilTheClientCloses) {
 }
 
 TEST_F(Malformed, OneWrongHeaderStoresNothingOfItsBatch) {
-  Peer line = visitor_->Line();
+  RawClient line = visitor_->Line();
   visitor_->Fill(line.Ask<wire::Rooms>(OfferOf({"a", "b"}, kBlock)), {"a", "c"});
   line.Send(wire::Publish{true});
   EXPECT_TRUE(line.HungUp());
@@ -179,7 +179,7 @@ TEST_F(Malformed, OneWrongHeaderStoresNothingOfItsBatch) {
 }
 
 TEST_F(Malformed, AHeaderThatIsScribbledOnAfterItsPublicationCostsOneBlock) {
-  Peer line = visitor_->Line();
+  RawClient line = visitor_->Line();
   const auto rooms = line.Ask<wire::Rooms>(OfferOf({"a"}, kBlock));
   visitor_->Fill(rooms, {"a"});
   line.Ask<wire::Outcomes>(wire::Publish{true});
@@ -188,7 +188,7 @@ TEST_F(Malformed, AHeaderThatIsScribbledOnAfterItsPublicationCostsOneBlock) {
 }
 
 TEST_F(Malformed, AViewCannotBeCommitted) {
-  Peer line = visitor_->Line();
+  RawClient line = visitor_->Line();
   const auto views = line.Ask<wire::Holds>(wire::View{{"k0"}});
   line.Send(wire::Done());
   line.Send(wire::Commit{{views.holds.at(0).number}, kAmpleNs});

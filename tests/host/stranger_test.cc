@@ -26,7 +26,7 @@ class Stranger : public OwnerRig {
   void SetUp() override { Serve({MemoryTier(4 * kMiB)}); }
 
   std::string RefusalOf(const wire::Hello& hello) {
-    Peer peer(door_);
+    RawClient peer(door_);
     std::string message = peer.Greet<wire::Refusal>(hello).error.message;
     EXPECT_TRUE(peer.HungUp());
     return message;
@@ -65,7 +65,7 @@ TEST_F(Stranger, CannotBorrowThePoolsMemory) {
   const Visitor visitor(door_, a_);
   EXPECT_THAT(visitor.Line().Put(keys_, kBlock), AllAre(Status::kOk));
   const auto ends = [&](const auto& request) {
-    Peer line = visitor.Line();
+    RawClient line = visitor.Line();
     line.Send(request);
     return line.HungUp() && Pinned() == 0;
   };
@@ -93,7 +93,7 @@ TEST_F(Stranger, CannotReadProbeRemoveEvictOrCountAnothersBlocks) {
     Put(keys_, kBlock);
   }
   const Visitor visitor(door_, b_);
-  Peer line = visitor.Line();
+  RawClient line = visitor.Line();
   const wire::KeyList keys = Views(keys_);
   EXPECT_THAT(line.Get(keys_, kBlock), AllAre(Status::kMiss));
   EXPECT_THAT(line.Ask<wire::Numbers>(wire::Lookup{keys}).values, testing::ElementsAre(0));
@@ -134,7 +134,7 @@ TEST_F(Stranger, NeverSeesBytesFromADriveThatFailVerification) {
     ASSERT_TRUE(session_->Flush());
     Serve(tiers);
     const Visitor visitor(door_, a_);
-    Peer line = visitor.Line();
+    RawClient line = visitor.Line();
     EXPECT_THAT(line.Get({"good"}, kBlock), AllAre(Status::kOk));
     lying = true;
     const Mapping buffer = line.NewBuffer(kBlock);
@@ -149,7 +149,7 @@ TEST_F(Stranger, NeverSeesBytesFromADriveThatFailVerification) {
 
 TEST_F(Stranger, HasALimitOnItsConnections) {
   const Visitor visitor(door_, a_);
-  std::vector<Peer> lines;
+  std::vector<RawClient> lines;
   while (lines.size() < 255) lines.push_back(visitor.Line());
   EXPECT_THAT(RefusalOf(a_), HasSubstr("256 connections"));
   EXPECT_THAT(Visitor(door_, b_).Line().Put(keys_, kBlock), AllAre(Status::kOk));
@@ -159,8 +159,8 @@ TEST_F(Stranger, HasALimitOnItsConnections) {
 
 TEST_F(Stranger, HasALimitOnItsBuffers) {
   const Visitor visitor(door_, a_);
-  Peer first = visitor.Line();
-  Peer second = Visitor(door_, a_).Line();
+  RawClient first = visitor.Line();
+  RawClient second = Visitor(door_, a_).Line();
   EXPECT_THAT(first.Ask<wire::Refusal>(wire::NewBuffer{kGiB + 1}).error.message,
               HasSubstr("1024 MiB"));
   first.NewBuffer(kGiB);
@@ -183,7 +183,7 @@ TEST_F(Stranger, HasALimitOnItsNamespaces) {
 }
 
 TEST_F(Stranger, WhoNeverGreetsKeepsNeitherTheOwnersUserOutNorTheOwnerFromStopping) {
-  std::vector<Peer> silent;
+  std::vector<RawClient> silent;
   while (silent.size() < 65) silent.emplace_back(door_);
   EXPECT_TRUE(silent.back().HungUp());
   EXPECT_THAT(Visitor(socket()).Line().Put(keys_, kBlock), AllAre(Status::kOk));
@@ -193,8 +193,8 @@ TEST_F(Stranger, WhoNeverGreetsKeepsNeitherTheOwnersUserOutNorTheOwnerFromStoppi
 
 TEST_F(Stranger, WhoReadsNoRepliesCannotKeepTheOwnerFromStopping) {
   Visitor visitor(door_, a_);
-  Peer line = visitor.Line();
-  const auto flood = [](Peer& peer, const auto& request) {
+  RawClient line = visitor.Line();
+  const auto flood = [](RawClient& peer, const auto& request) {
     while (peer.channel().Send(request, Now() + Seconds(0.1))) {
     }
   };

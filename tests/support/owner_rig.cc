@@ -7,29 +7,30 @@
 
 namespace kvtier {
 
-Peer::Peer(const std::filesystem::path& socket) : channel_(Connect(socket).value(), true) {}
+RawClient::RawClient(const std::filesystem::path& socket)
+    : channel_(Connect(socket).value(), true) {}
 
-void Peer::SendBytes(std::string_view bytes) {
+void RawClient::SendBytes(std::string_view bytes) {
   ASSERT_EQ(send(channel_.socket(), bytes.data(), bytes.size(), MSG_NOSIGNAL), bytes.size());
 }
 
-void Peer::AwaitReply() {
+void RawClient::AwaitReply() {
   pollfd watch{channel_.socket(), POLLIN, 0};
   ASSERT_EQ(poll(&watch, 1, 60'000), 1);
 }
 
-bool Peer::HungUp() {
+bool RawClient::HungUp() {
   return !channel_.Receive(Patience()) && channel_.fault() == wire::Channel::Fault::kClosed;
 }
 
-void Peer::Close() { channel_.Shut(SHUT_RDWR); }
+void RawClient::Close() { channel_.Shut(SHUT_RDWR); }
 
-Mapping Peer::NewBuffer(uint64_t bytes) {
+Mapping RawClient::NewBuffer(uint64_t bytes) {
   Ask<wire::Done>(wire::NewBuffer{bytes});
   return Mapping::Attach(std::move(channel_.TakeDescriptors().at(0))).value();
 }
 
-Statuses Peer::Put(const Names& keys, size_t size) {
+Statuses RawClient::Put(const Names& keys, size_t size) {
   const Mapping buffer = NewBuffer(keys.size() * size);
   for (size_t i = 0; i < keys.size(); ++i) {
     std::memcpy(buffer.data() + i * size, Payload(keys[i], size).data(), size);
@@ -38,7 +39,7 @@ Statuses Peer::Put(const Names& keys, size_t size) {
   return Ask<wire::Outcomes>(wire::BufferedPut{Views(keys), sizes, {}, 0, kAmpleNs}).statuses;
 }
 
-Statuses Peer::Get(const Names& keys, size_t size) {
+Statuses RawClient::Get(const Names& keys, size_t size) {
   const Mapping buffer = NewBuffer(keys.size() * size);
   Statuses statuses = Ask<wire::Outcomes>(BufferedGetOf(keys, size)).statuses;
   for (size_t i = 0; i < keys.size(); ++i) {
@@ -79,8 +80,8 @@ Visitor::Visitor(std::filesystem::path socket, wire::Hello hello)
   }
 }
 
-Peer Visitor::Line() const {
-  Peer line(socket_);
+RawClient Visitor::Line() const {
+  RawClient line(socket_);
   line.Greet<wire::Done>(hello_);
   return line;
 }
@@ -108,7 +109,7 @@ wire::Return Visitor::Read(const wire::Loans& loans, const Names& keys) {
   return back;
 }
 
-Statuses Visitor::ReadAll(Peer& line, const Names& keys) {
+Statuses Visitor::ReadAll(RawClient& line, const Names& keys) {
   Statuses statuses(keys.size());
   for (size_t answered = 0; answered < keys.size();) {
     const auto loans = line.Next<wire::Loans>();

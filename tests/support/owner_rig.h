@@ -15,9 +15,9 @@ namespace kvtier {
 inline constexpr uint64_t kAmpleNs = 120'000'000'000;
 
 /// One connection to an owner, driven by hand. A step that cannot be taken throws.
-class Peer {
+class RawClient {
  public:
-  explicit Peer(const std::filesystem::path& socket);
+  explicit RawClient(const std::filesystem::path& socket);
 
   template <typename Message>
   void Send(const Message& message) {
@@ -72,15 +72,15 @@ class Visitor {
   explicit Visitor(std::filesystem::path socket, wire::Hello hello = {.name_space = "test"});
 
   /// Another connection of the same guest.
-  [[nodiscard]] Peer Line() const;
+  [[nodiscard]] RawClient Line() const;
   /// Reads the blocks that are lent, and checks each hit against its Payload().
   wire::Return Read(const wire::Loans& loans, const Names& keys);
   /// Takes Loans and returns them until every key is answered.
-  Statuses ReadAll(Peer& line, const Names& keys);
+  Statuses ReadAll(RawClient& line, const Names& keys);
   /// Writes each key's Payload() in its room.
   void Fill(const wire::Rooms& rooms, const Names& keys);
 
-  Peer anchor;
+  RawClient anchor;
   wire::Welcome welcome;
   std::vector<std::unique_ptr<TierPort>> ports;  ///< Null for a tier that was not shared.
 
