@@ -96,6 +96,7 @@ class FetchCall {
     size_t op;
     Want want;
     uint64_t bytes = 0;  ///< A guess.
+    bool again = false;  ///< It has failed its check once.
     // Once it has been answered:
     Status status = Status::kOk;
     bool doubted = false;
@@ -121,6 +122,12 @@ class FetchCall {
       part.bytes = BytesOfRuns(part.want.runs, EndOf(op.ranges));
     }
     return part;
+  }
+
+  [[nodiscard]] Part MorePart(size_t index, Runs runs) const {
+    const BlockInfo& block = ops_[index]->block;
+    const uint64_t bytes = BytesOfRuns(runs, block.size);
+    return {index, {block.key, Intent::kMore, block.size, block.write_id, std::move(runs)}, bytes};
   }
 
   /// Puts parts at the head of the backlog, so that blocks are finished in order.
@@ -204,7 +211,8 @@ class FetchCall {
       for (const auto& [first, end] : sent->runs) {
         for (uint32_t chunk = first; chunk < end; ++chunk) {
           const Range range = ChunkRange(chunk, sent->size);
-          chunks.push_back({kept ? op.into : Pieces(), kept ? op.mirror : Pieces(), range});
+          chunks.push_back(
+              {kept ? op.into : Pieces(), kept ? op.mirror : Pieces(), range, part.again});
           owners.push_back(&part);
           bytes += range.size();
         }
@@ -265,11 +273,7 @@ class FetchCall {
       part.status = Status::kMiss;
       return sent;
     }
-    for (Runs& runs : parts) {
-      const uint64_t size = BytesOfRuns(runs, block.size);
-      more.push_back(
-          {part.op, {block.key, Intent::kMore, block.size, block.write_id, std::move(runs)}, size});
-    }
+    for (Runs& runs : parts) more.push_back(MorePart(part.op, std::move(runs)));
     const std::scoped_lock lock(mutex_);
     progress_[part.op].parts_left += parts.size();
     return sent;
@@ -277,14 +281,25 @@ class FetchCall {
 
   void Finish(Connection& connection, std::span<const Part> parts) {
     Doubt doubt{scope_};
-    const std::scoped_lock lock(mutex_);
+    Batch suspects;
+    std::unique_lock lock(mutex_);
     for (const Part& part : parts) {
+      // What was checked in place may have been overwritten there, as when a caller gives several
+      // blocks one buffer.
+      if (part.doubted && !part.again) {
+        const BlockInfo& block = ops_[part.op]->block;
+        suspects.push_back(MorePart(part.op, part.want.RunsIn(block.size, block.write_id)));
+        suspects.back().again = true;
+        continue;
+      }
       Progress& progress = progress_[part.op];
       --progress.parts_left;
       if (progress.status != Status::kOk) continue;
       progress.status = part.status;
       if (part.doubted) doubt.keys.push_back(part.want.key);
     }
+    lock.unlock();
+    PutBack(std::move(suspects));
     if (!doubt.keys.empty()) connection.Queue(doubt);
   }
 

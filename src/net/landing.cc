@@ -8,7 +8,7 @@ namespace {
 /// The place that a chunk can be received straight into, or none.
 Pieces HomeOf(const Landing& chunk) {
   const Pieces home = chunk.mirror.empty() ? chunk.into : chunk.mirror;
-  return BytesIn(home, chunk.range) == chunk.range.size() ? home : Pieces();
+  return !chunk.careful && BytesIn(home, chunk.range) == chunk.range.size() ? home : Pieces();
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/sendfile.h>
 
+#include <array>
 #include <climits>
 
 #include "base/error.h"
@@ -38,6 +39,17 @@ msghdr MessageOf(Slices slices) {
           .msg_iovlen = std::min<size_t>(slices.size(), IOV_MAX)};
 }
 
+bool StaysOnThisHost(const Descriptor& socket) {
+  SocketAddress near;
+  SocketAddress far;
+  if (getsockname(socket.get(), near.get(), &near.size) != 0 ||
+      getpeername(socket.get(), far.get(), &far.size) != 0) {
+    return false;
+  }
+  const std::string host = far.Numeric().host;
+  return IsLoopback(host) || host == near.Numeric().host;
+}
+
 /// Returns an errno.
 int ConnectBy(const Descriptor& socket, const SocketAddress& address, Deadline deadline) {
   if (connect(socket.get(), address.get(), address.size) == 0) return 0;
@@ -57,6 +69,9 @@ int MillisecondsUntil(Deadline deadline) {
 
 Socket::Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
   SetOption(descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
+  // Nothing can be congested there, and BBR's pacing would halve the speed. Every kernel has Reno.
+  if (StaysOnThisHost(descriptor_))
+    SetOption(descriptor_, IPPROTO_TCP, TCP_CONGESTION, std::to_array("reno"));
   // A host that has died closes nothing. This finds it out in half a minute.
   SetOption(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, 10);
