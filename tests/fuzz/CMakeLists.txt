@@ -8,7 +8,8 @@ endif()
 
 # Only the code that reads messages is built again. The linker takes the rest from the library, so
 # no object there may hold some of each.
-file(GLOB host_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/host/*/*.cc)
+file(GLOB host_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/host/*/*.cc
+     ${PROJECT_SOURCE_DIR}/src/net/*.cc)
 set(port_source ${PROJECT_SOURCE_DIR}/src/tier/tier_port.cc)
 if(KVTIER_SANITIZE)
   set_source_files_properties(${port_source} TARGET_DIRECTORY kvtier_objects
@@ -19,7 +20,7 @@ kvtier_unify_folders(traced_objects)
 target_compile_options(traced_objects PRIVATE -fsanitize-coverage=trace-pc,trace-cmp)
 target_link_libraries(traced_objects PUBLIC kvtier_static)
 
-add_executable(kvtier_fuzz EXCLUDE_FROM_ALL client_side.cc driver.cc owner_side.cc)
+add_executable(kvtier_fuzz EXCLUDE_FROM_ALL client_side.cc driver.cc owner_side.cc peer_side.cc)
 target_include_directories(kvtier_fuzz PRIVATE ..)
 target_link_libraries(kvtier_fuzz PRIVATE traced_objects ${fuzzer_runtime})
 target_link_options(kvtier_fuzz PRIVATE LINKER:--wrap=__sanitizer_cov_trace_pc)

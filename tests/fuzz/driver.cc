@@ -16,7 +16,7 @@ constexpr size_t kLengthBytes = sizeof(uint32_t);
 
 void WriteSeeds(const std::filesystem::path& corpus) {
   size_t number = 0;
-  for (const auto& seeds : {OwnerSeeds(), ClientSeeds()}) {
+  for (const auto& seeds : {OwnerSeeds(), ClientSeeds(), PeerSeeds()}) {
     for (const std::string& seed : seeds) {
       std::ofstream(corpus / ("seed-" + std::to_string(number++)), std::ios::binary) << seed;
     }
@@ -98,6 +98,10 @@ int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
                                 size - kPrefixBytes);
   if (data[0] % kSides == kClient) {
     RunClient(data[1], stream);
+  } else if (data[0] % kSides == kPeerServer) {
+    RunPeerServer(stream);
+  } else if (data[0] % kSides == kPeerClient) {
+    RunPeerClient(data[1], stream);
   } else {
     RunOwner(data[0] % kSides == kOwnerOfStranger, data[1], stream);
   }

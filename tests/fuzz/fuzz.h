@@ -16,24 +16,33 @@
 namespace kvtier::fuzz {
 
 inline constexpr size_t kPrefixBytes = 2;
-enum Side : uint8_t { kOwnerOfTrusted, kOwnerOfStranger, kClient, kSides };
+enum Side : uint8_t {
+  kOwnerOfTrusted,
+  kOwnerOfStranger,
+  kClient,
+  kPeerServer,
+  kPeerClient,
+  kSides
+};
 
 /// Each side has this block under the key "k0".
 inline const std::string kBlock(5000, 'b');
+
+template <typename Type, typename Message>
+void AddFrame(std::string& input, Type type, const Message& message) {
+  wire::Encoder body;
+  body.Put(type);
+  body.Put(message);
+  const auto size = static_cast<uint32_t>(body.bytes().size());
+  input.append(reinterpret_cast<const char*>(&size), sizeof(size));
+  input.append(reinterpret_cast<const char*>(body.bytes().data()), size);
+}
 
 /// Makes an input of valid messages.
 template <typename... Messages>
 std::string Seed(Side side, uint8_t variant, const Messages&... messages) {
   std::string input = {static_cast<char>(side), static_cast<char>(variant)};
-  const auto add = [&]<typename Message>(const Message& message) {
-    wire::Encoder body;
-    body.Put(wire::TypeOf<Message>());
-    body.Put(message);
-    const auto size = static_cast<uint32_t>(body.bytes().size());
-    input.append(reinterpret_cast<const char*>(&size), sizeof(size));
-    input.append(reinterpret_cast<const char*>(body.bytes().data()), size);
-  };
-  (add(messages), ...);
+  (AddFrame(input, wire::TypeOf<Messages>(), messages), ...);
   return input;
 }
 
@@ -53,5 +62,8 @@ std::vector<std::string> OwnerSeeds();
 void RunOwner(bool stranger, uint8_t variant, std::string_view stream);
 std::vector<std::string> ClientSeeds();
 void RunClient(uint8_t variant, std::string_view stream);
+std::vector<std::string> PeerSeeds();
+void RunPeerServer(std::string_view stream);
+void RunPeerClient(uint8_t variant, std::string_view stream);
 
 }  // namespace kvtier::fuzz
