@@ -14,7 +14,7 @@ export CMAKE_GENERATOR := Ninja
 export CXX
 
 PACKAGES := ccache clang-14 g++ git pkgconf python3-dev python3-venv \
-  libgrpc++-dev libhiredis-dev libprotobuf-dev protobuf-compiler \
+  libgrpc++-dev libhiredis-dev libprotobuf-dev libucx-dev protobuf-compiler \
   libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
   libarchive-dev libcurl4-openssl-dev libpugixml-dev \
   libsodium-dev liburing-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev \
@@ -135,7 +135,7 @@ test-sanitizers: .venv/tools.installed ## Run the C++ tests under ASan with UBSa
 	$(call sanitize,build/tsan,thread,kvtier_tests)
 	$(CTEST) --test-dir build/tsan
 
-fuzz: .venv/tools.installed ## Fuzz both sides of the host protocol for FUZZ_SECONDS
+fuzz: .venv/tools.installed ## Fuzz both sides of the host and node protocols for FUZZ_SECONDS
 	$(call sanitize,build/asan,address$(comma)undefined,kvtier_fuzz)
 	mkdir -p build/fuzz/corpus
 	build/asan/tests/fuzz/kvtier_fuzz build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_len=2048 \

@@ -1,8 +1,20 @@
 # The logic of the node and of the master. It needs no gRPC, so the C++ tests can use it.
 file(GLOB cluster_sources CONFIGURE_DEPENDS master/*.cc node/*.cc)
-add_library(kvtier_cluster STATIC EXCLUDE_FROM_ALL ${cluster_sources})
+# UCX is loaded at run time, so only its headers are needed here.
+find_path(KVTIER_UCX_INCLUDE_DIR ucp/api/ucp.h)
+if(KVTIER_UCX_INCLUDE_DIR)
+  file(GLOB rdma_sources CONFIGURE_DEPENDS rdma/*.cc)
+else()
+  message(STATUS "kvtier: building without RDMA, which needs the package libucx-dev")
+  configure_file(rdma/absent.cc.in no_ucx.cc @ONLY)
+  set(rdma_sources rdma/rdma.cc ${CMAKE_CURRENT_BINARY_DIR}/no_ucx.cc)
+endif()
+add_library(kvtier_cluster STATIC EXCLUDE_FROM_ALL ${cluster_sources} ${rdma_sources})
 kvtier_unify_folders(kvtier_cluster)
 target_link_libraries(kvtier_cluster PUBLIC kvtier_static PRIVATE nlohmann_json::nlohmann_json)
+if(KVTIER_UCX_INCLUDE_DIR)
+  target_include_directories(kvtier_cluster SYSTEM PRIVATE ${KVTIER_UCX_INCLUDE_DIR})
+endif()
 
 # DialMasters() and MasterServer. Only the `kvtier` program links this: a second gRPC in an engine's
 # process can crash it.

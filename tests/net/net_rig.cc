@@ -46,7 +46,7 @@ std::deque<Reception> NetRig::Receptions(const Names& keys, size_t size) {
 Statuses NetRig::Fetch(std::deque<Reception>& ops, Deadline deadline) {
   std::vector<PeerFetch*> pointers;
   for (Reception& op : ops) pointers.push_back(&op);
-  outcome_ = transport_->Fetch(peer_, pointers, deadline, [](FetchOp& op) {
+  outcome_ = Carrier().Fetch(peer_, pointers, deadline, [](FetchOp& op) {
     auto& own = static_cast<Reception&>(op);
     op.into = own.pieces;
     return op.block.size == own.bytes.size();
@@ -75,7 +75,7 @@ std::vector<WriteState> NetRig::Store(const Names& keys, size_t size, Deadline d
     ops[i].from = sources[i].pieces;
     if (change) change(ops[i]);
   }
-  outcome_ = transport_->Store(peer_, PointersTo(ops), 2, deadline);
+  outcome_ = Carrier().Store(peer_, PointersTo(ops), 2, deadline);
   std::vector<WriteState> states(ops.size());
   std::ranges::transform(ops, states.begin(), &WriteOp::state);
   return states;

@@ -51,10 +51,13 @@ class NetRig : public Rig {
   PeerHooks hooks_{.answer = [](std::string_view text) { return "re: " + std::string(text); }};
   std::unique_ptr<PeerServer> server_;
   std::unique_ptr<TcpTransport> transport_;
+  Transport* instead_ = nullptr;  ///< For blocks, in place of `transport_`.
   Peer peer_{"b", 1};
   Result<> outcome_;
 
  private:
+  Transport& Carrier() { return instead_ != nullptr ? *instead_ : *transport_; }
+
   uint16_t port_ = 0;
 };
 

@@ -77,6 +77,14 @@ TEST_F(NetTransfer, HundredsOfPiecesAndAMirrorAreFilled) {
   }
 }
 
+TEST_F(NetTransfer, BlocksThatShareABufferAreNotTakenForDamaged) {
+  Serve({MemoryTier(16 * kMiB)});
+  Put(Chain("k", 8), 1000);
+  std::deque<Reception> ops = Receptions(Chain("k", 8), 1000);
+  for (Reception& op : ops) op.pieces = ops[0].pieces;
+  EXPECT_THAT(Fetch(ops), AllAre(Status::kOk));
+}
+
 TEST_F(NetTransfer, ARangedFetchMovesOnlyItsChunks) {
   constexpr size_t kSize = 100 * kChunkBytes + 10;
   for (const TierConfig& tier : {MemoryTier(64 * kMiB), Disk()}) {
@@ -174,7 +182,7 @@ TEST_F(NetTransfer, AnOlderGenerationIsRefusedAndANewerOneClears) {
 }
 
 TEST_F(NetTransfer, TenantsStayApartAndAnUnknownOneIsRefused) {
-  config_.host.tenants = {{.name = "red"}};
+  config_.host.tenants = {{.name = "red", .quota_bytes = {{"dram", kMiB}}}};
   Serve({MemoryTier(16 * kMiB)});
   scope_ = Scope("red", "test", 0);
   EXPECT_THAT(Store({"k"}, 1000), Each(WriteState::kStored));

@@ -8,6 +8,8 @@
 #include <cstdio>
 #include <string_view>
 
+#include "cluster/rdma/environment.h"
+
 // What the subcommands that run until they are stopped share.
 
 namespace kvtier {
@@ -39,6 +41,7 @@ inline void Say(std::string_view words) {
 }
 
 inline void PrepareToServe() {
+  cluster::PrepareForUcx();
   (void)std::signal(SIGPIPE, SIG_IGN);
   // Each client has a connection for each of its concurrent calls.
   if (rlimit limit{}; getrlimit(RLIMIT_NOFILE, &limit) == 0) {

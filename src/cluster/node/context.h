@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cluster/coordinator.h"
+#include "cluster/rdma/rdma.h"
 #include "net/directions.h"
 #include "net/transport.h"
 #include "pool/pool.h"
@@ -45,6 +46,7 @@ struct Context {
   const Peer self;  ///< Without its address.
   const std::shared_ptr<Coordinator> master;
   const std::unique_ptr<net::TcpTransport> tcp;
+  const std::unique_ptr<Rdma> rdma;  ///< Null if this node has none.
   const std::unique_ptr<WorkerPool> workers = net::MakePeerWorkers();
 };
 

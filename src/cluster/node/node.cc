@@ -21,13 +21,15 @@ constexpr auto kJoinPatience = std::chrono::seconds(3);
 
 class Node final : public net::Network {
  public:
-  Node(Pool& pool, NodeOptions options, std::unique_ptr<net::TcpTransport> tcp)
+  Node(Pool& pool, NodeOptions options, std::unique_ptr<net::TcpTransport> tcp,
+       std::unique_ptr<Rdma> rdma)
       : options_(std::move(options)),
         context_{pool,
                  options_.config.cluster.value_or(ClusterConfig()),
-                 {NodeIdOf(options_.config), RandomId()},
+                 {NodeIdOf(options_.config), RandomId(), "", rdma != nullptr},
                  options_.master,
-                 std::move(tcp)},
+                 std::move(tcp),
+                 std::move(rdma)},
         gauge_(pool, options_.config),
         announcer_(
             context_,
@@ -125,6 +127,10 @@ class Node final : public net::Network {
 
   ClusterStats Stats() override {
     ClusterStats stats{.node_id = context_.self.id, .transport = credentials().tls ? "tls" : "tcp"};
+    if (context_.rdma) {
+      stats.transport += ", rdma";
+      stats.rdma_read_bytes = context_.rdma->read_bytes();
+    }
     announcer_.FillStats(stats);
     traffic_.FillStats(stats);
     if (draining_ && stats.state == "joined") stats.state = "draining";
@@ -152,7 +158,8 @@ class Node final : public net::Network {
          .missed = [this](std::span<const Digest> digests) { announcer_.Repeat(digests); },
          .received = [this](std::span<const Departure> blocks,
                             uint32_t copies) { courier_.Replicate(blocks, copies); },
-         .takes_blocks = [this] { return !draining_; }});
+         .takes_blocks = [this] { return !draining_; },
+         .bypass = context_.rdma ? context_.rdma->bypass() : nullptr});
     KVTIER_TRY(server);
     const std::scoped_lock lock(mutex_);
     server_ = *std::move(server);
@@ -241,10 +248,13 @@ Result<net::Credentials> CredentialsOf(const ClusterConfig& cluster) {
 }
 
 Result<> StartNode(Pool& pool, NodeOptions options) {
-  auto tcp = net::TcpTransport::Open(options.credentials,
-                                     options.config.cluster.value_or(ClusterConfig()).streams);
+  const ClusterConfig cluster = options.config.cluster.value_or(ClusterConfig());
+  auto tcp = net::TcpTransport::Open(options.credentials, cluster.streams);
   KVTIER_TRY(tcp);
-  const auto node = std::make_shared<Node>(pool, std::move(options), *std::move(tcp));
+  auto rdma = OpenRdma(cluster, options.credentials);
+  KVTIER_TRY(rdma);
+  const auto node =
+      std::make_shared<Node>(pool, std::move(options), *std::move(tcp), *std::move(rdma));
   pool.Keep(node);
   pool.stack().SetRemote(node.get());
   node->Start();

@@ -15,7 +15,10 @@ Peer Traffic::Reach(Peer peer) const {
   return peer;
 }
 
-net::Transport& Traffic::TransportTo(const Peer& /*peer*/) { return *context_.tcp; }
+net::Transport& Traffic::TransportTo(const Peer& peer) {
+  if (peer.rdma && context_.rdma) return *context_.rdma;
+  return *context_.tcp;
+}
 
 std::vector<Atlas::Replicas> Traffic::Locate(std::span<const Digest> digests, bool afresh,
                                              Deadline deadline) {
