@@ -67,6 +67,12 @@ Checkup Survey(const StoredDrives& drives, size_t index, bool scan) {
   const auto gone = [&](const ManifestRow& row) { return drives.IsGone(index, row); };
   checkup.listed = drive.ReadManifest(checkup.manifest_damage);
   std::erase_if(checkup.listed, gone);
+  const Graveyard graveyard(drive);
+  if (const size_t stale =
+          std::erase_if(checkup.listed, [&](const auto& row) { return graveyard.Outdates(row); });
+      stale > 0)
+    checkup.manifest_damage =
+        fmt::format("the manifest still lists {}", CountText(stale, "removed block"));
   if (!scan) return checkup;
 
   std::unordered_set<uint64_t> sequences;
@@ -75,7 +81,7 @@ Checkup Survey(const StoredDrives& drives, size_t index, bool scan) {
   std::erase_if(checkup.unlisted,
                 [&](const auto& row) { return sequences.contains(row.location.sequence); });
   const uint64_t cleared = std::erase_if(checkup.unlisted, gone);
-  checkup.withheld = WithholdBuried(drive, checkup.unlisted);
+  checkup.withheld = graveyard.Withhold(checkup.unlisted);
   checkup.withheld.removed += cleared;
   return checkup;
 }

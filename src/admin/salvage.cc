@@ -100,24 +100,32 @@ std::vector<ManifestRow> ScanFrames(StoredDrive& drive) {
   return rows;
 }
 
-Withheld WithholdBuried(const StoredDrive& drive, std::vector<ManifestRow>& rows) {
-  uint64_t start = UINT64_MAX;
-  std::map<uint64_t, uint64_t> scope_starts;
-  std::unordered_set<Digest, Digest::Hash> removed;
+Graveyard::Graveyard(const StoredDrive& drive) {
+  uint64_t mark = 0;
   for (const Tombstone& one :
        ReadTombstones(drive.drive().folder()).value_or(std::vector<Tombstone>())) {
-    if (one.kind == Tombstone::Kind::kStart) start = one.first;
-    if (one.kind == Tombstone::Kind::kScope) Merge(scope_starts, {{one.second, one.first}});
-    if (one.kind == Tombstone::Kind::kBlock) removed.insert({one.first, one.second});
+    if (one.kind == Tombstone::Kind::kStart) start_ = one.first;
+    if (one.kind == Tombstone::Kind::kScope) Merge(scope_starts_, {{one.second, one.first}});
+    if (one.kind == Tombstone::Kind::kMark) mark = one.first;
+    if (one.kind == Tombstone::Kind::kBlock) removed_before_[{one.first, one.second}] = mark;
   }
+}
+
+Withheld Graveyard::Withhold(std::vector<ManifestRow>& rows) const {
   Withheld withheld;
   // Whatever its sequence: a copy from another tier can be written just after its removal.
   withheld.removed =
-      std::erase_if(rows, [&](const auto& row) { return removed.contains(row.digest); });
+      std::erase_if(rows, [&](const auto& row) { return removed_before_.contains(row.digest); });
   withheld.unknown = std::erase_if(rows, [&](const ManifestRow& row) {
-    return row.location.sequence < std::max(start, GenerationIn(scope_starts, row.stamp.id));
+    return row.location.sequence < std::max(start_, GenerationIn(scope_starts_, row.stamp.id));
   });
   return withheld;
+}
+
+bool Graveyard::Outdates(const ManifestRow& row) const {
+  const auto removed = removed_before_.find(row.digest);
+  return row.location.sequence < GenerationIn(scope_starts_, row.stamp.id) ||
+         (removed != removed_before_.end() && row.location.sequence < removed->second);
 }
 
 std::vector<ManifestRow> FitIn(std::span<const ManifestRow> kept,

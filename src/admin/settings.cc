@@ -164,9 +164,8 @@ Result<> ShowConfig(const Options& options) {
     if (answer) {
       const auto differing =
           std::ranges::count_if(lines, [](const Line& line) { return line.owners.has_value(); });
-      PrintLine("The owner is {}. It differs in {}{}.", answer->owner,
-                CountText(static_cast<uint64_t>(differing), "setting"),
-                differing > 0 ? ", where its own hold" : "");
+      PrintLine("The owner is {}. {}.", answer->owner,
+                differing > 0 ? "Where it differs, its settings hold" : "Its settings agree");
     }
     return {};
   }

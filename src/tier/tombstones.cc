@@ -74,6 +74,7 @@ Result<> Tombstones::Write(std::vector<Tombstone> added, uint64_t run_start, uin
   for (Tombstone& tombstone : added) {
     if (tombstone.kind == Tombstone::Kind::kScope) tombstone.first = next;
   }
+  if (!added.empty()) added.insert(added.begin(), {Tombstone::Kind::kMark, next});
   const bool forgets = broken_ || *saved_ + added.size() > kMaxTombstones;
   if (forgets || *saved_ == 0) {
     if (added.size() > kMaxTombstones) added.clear();

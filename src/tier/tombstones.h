@@ -24,6 +24,7 @@ struct Tombstone {
     kStart = 1,                 ///< Nothing is known of records below sequence `first`.
     kScope,                     ///< The same, for scope id `second`.
     kBlock,                     ///< A digest, low half first.
+    kMark,  ///< The kBlocks that follow were removed before sequence `first` was written.
   };
 
   Kind kind = Kind::kStart;

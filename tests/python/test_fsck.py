@@ -164,6 +164,21 @@ def test_a_rebuild_revives_no_evicted_block_that_was_then_removed(host):
         assert store.contains([removed, rewritten]) == [False, False]
 
 
+def test_an_old_manifest_loses_the_rows_of_removed_blocks_and_keeps_later_writes(disk):
+    manifest = disk.folder / "manifest.sqlite3"
+    old = manifest.read_bytes()
+    disk.lose_manifest()  # So the removal finds no record to overwrite.
+    with disk.open() as store:
+        store.remove([KEYS[5]])
+    manifest.write_bytes(old)
+    assert "1 removed block" in disk.fsck(status=1)["manifest_damage"]
+    disk.fsck("--rebuild")
+    assert (disk.hits(), disk.hits([KEYS[5]])) == (39, 0)
+    with disk.open() as store:
+        assert all(put(store, [KEYS[5]]))
+    assert disk.fsck("--rebuild")["blocks"] == disk.hits() == 40
+
+
 @pytest.mark.parametrize("applied", [False, True])
 def test_a_rebuild_heeds_the_removals_that_a_drive_missed(unlisted, tmp_path, applied):
     away = disk_tier(tmp_path / "disk") | {"enabled": False}
@@ -194,6 +209,28 @@ def test_a_rebuild_leaves_out_what_the_drive_cannot_vouch_for(unlisted, harm, re
     else:
         assert unlisted.fsck("--rebuild")["left_out_as_unknown"] == 40
     assert unlisted.hits() == 0
+
+
+def test_a_list_of_removals_that_grows_too_long_starts_again(unlisted):
+    with unlisted.open() as store:
+        store.remove([*map(str, range(530_000)), KEYS[5]])
+        assert all(put(store, chain("later")))
+    assert (unlisted.folder / "removed").stat().st_size < 4096
+    unlisted.lose_manifest()
+    rebuilt = unlisted.fsck("--rebuild")
+    assert (rebuilt["recovered"], unlisted.hits(), unlisted.hits(chain("later"))) == (8, 0, 8)
+
+
+def test_a_rebuild_leaves_out_a_namespace_whose_removals_a_shared_log_has_lost(disk, tmp_path):
+    (listed,) = disk.json("namespaces")["namespaces"]
+    log = tmp_path / "nfs/kvtier-objects-1/log"
+    records = (disk.folder / "blocks").read_bytes()
+    log.mkdir(parents=True)
+    (log / f"lost-{listed['scope_id']}-{1:016x}-{0:016x}").touch()
+    kvtier.open(on_new_host(disk_tier(tmp_path / "disk"), nfs_tier(tmp_path / "nfs"))).close()
+    (disk.folder / "blocks").write_bytes(records)  # As on a filesystem that cannot punch holes.
+    assert disk.fsck("--rebuild")["left_out_as_unknown"] == 40
+    assert disk.hits() == 0
 
 
 def test_a_store_from_before_the_list_of_removals_keeps_what_its_manifest_has(host):
