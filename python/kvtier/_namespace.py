@@ -18,14 +18,20 @@ _DTYPE_CLASSES = {("torch", "dtype"), ("numpy", "dtype")}
 
 
 def encode_namespace(namespace: NamespaceLike) -> _native.Namespace:
+    parts = name_or_fields(namespace)
+    if isinstance(parts, str):
+        return _native.Namespace.from_name(parts.encode())
+    return _native.Namespace.from_fields({name.encode(): text.encode() for name, text in parts})
+
+
+def name_or_fields(namespace: NamespaceLike) -> str | list[tuple[str, str]]:
     if namespace is None or isinstance(namespace, str):
-        return _native.Namespace.from_name((namespace or "").encode())
+        return namespace or ""
     if not isinstance(namespace, Mapping):
         raise TypeError(
             f"namespace must be a str, a mapping or None, not {type(namespace).__name__}"
         )
-    fields = _encode_fields(namespace, "namespace")
-    return _native.Namespace.from_fields({name.encode(): text.encode() for name, text in fields})
+    return _encode_fields(namespace, "namespace")
 
 
 def _encode_fields(fields: Mapping[Any, object], where: str) -> list[tuple[str, str]]:

@@ -12,6 +12,8 @@
 #include "bindings/reader.h"
 #include "bindings/results.h"
 #include "bindings/store_methods.h"
+#include "config/environment.h"
+#include "net/credentials.h"
 
 namespace kvtier::python {
 namespace {
@@ -30,7 +32,7 @@ Namespace FromFields(const nb::dict& fields) {
   return Namespace::FromFields(map);
 }
 
-/// What kvtier.open() is made of. None of it is public.
+/// What kvtier.open() and kvtier.cluster are made of. None of it is public.
 void BindOpening(nb::module_& module) {
   nb::class_<Config>(module, "Config", nb::is_final())
       .def_static("default",
@@ -57,6 +59,20 @@ void BindOpening(nb::module_& module) {
   nb::class_<Namespace>(module, "Namespace", nb::is_final())
       .def_static("from_name", [](const nb::bytes& name) { return Namespace(ToString(name)); })
       .def_static("from_fields", &FromFields);
+  nb::class_<net::Credentials>(module, "TokenFile", nb::is_final())
+      .def_static(
+          "follow",
+          [](const nb::bytes& path) {
+            return CallCore([file = std::filesystem::path(ToString(path))] {
+              return net::Credentials::Load(
+                  file.empty() ? config::Environment::OfThisProcess().DefaultTokenFile() : file,
+                  /*make_token=*/false, {}, /*trusted_fabric=*/false);
+            });
+          })
+      .def("current", [](const net::Credentials& credentials) {
+        const std::string token = credentials.tokens->Current();
+        return nb::bytes(token.data(), token.size());
+      });
   module.def("open", [](const Config& config, const Namespace& name_space) {
     return std::make_unique<PythonStore>(CallCore([&] { return Store::Open(config, name_space); }));
   });
