@@ -27,7 +27,7 @@ CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
 WORKERS := --numprocesses 4 --dist worksteal
 
-.PHONY: help build demo bench bench-codec bench-placement bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-guest test-engines test-packaging test-sanitizers lint \
+.PHONY: help build demo bench bench-master bench-codec bench-placement bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-guest test-engines test-packaging test-sanitizers lint \
   fuzz format wheel clean packages
 .NOTPARALLEL:
 
@@ -57,6 +57,11 @@ bench: build ## Measure this machine; ARGS go to `kvtier bench`
 bench-codec: .venv/models.installed build ## Measure compression on a real model's KV cache
 	.venv/bin/cmake --build build/dev --target kvtier_bench_codec
 	.venv/bin/python benchmarks/bench_codec.py build/dev/kvtier_bench_codec
+
+bench-master: build ## Measure the cluster's master, in memory and on Redis
+	.venv/bin/cmake --build build/dev --target kvtier_bench_master
+	@scripts/apt-install redis-server
+	.venv/bin/python benchmarks/bench_master.py build/dev/kvtier_bench_master $(ARGS)
 
 bench-placement: build ## Measure moves between tiers
 	.venv/bin/python benchmarks/bench_placement.py $(ARGS)
