@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -38,6 +39,12 @@ Result<> Clear(const Options& options, const ClearChoice& choice);
 
 Result<> SwitchTier(const Options& options, const std::string& name, bool enabled);
 Result<> SwitchBypass(const Options& options, bool on);
+
+struct DrainOptions {
+  uint64_t timeout_s = 600;
+  bool cancel = false;
+};
+Result<> Drain(const Options& options, const DrainOptions& drain);
 
 Result<> ShowConfig(const Options& options);
 

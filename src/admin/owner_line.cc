@@ -54,7 +54,7 @@ Result<std::optional<OwnerAnswer>> AskOwner(const Config& config, wire::Command 
   const bool glance = command.verb == wire::Command::Verb::kDescribe;
   const auto budget =
       Seconds(glance ? 0 : config.timeouts.flush_s) * (1 + command.scope_ids.size() / 64);
-  command.budget_ns = static_cast<uint64_t>(budget.count());
+  if (command.budget_ns == 0) command.budget_ns = static_cast<uint64_t>(budget.count());
   for (const std::filesystem::path& place : ExistingMeetingPlaces(config)) {
     auto socket = Connect(place);
     if (!socket && access(place.c_str(), W_OK) != 0 && errno == EACCES)

@@ -62,6 +62,16 @@ void AddClear(CLI::App& parent) {
   app.add_flag("--all", choice->all, "Every namespace of every tenant");
 }
 
+void AddDrain(CLI::App& parent) {
+  const auto drain = std::make_shared<admin::DrainOptions>();
+  CLI::App& app = AddAdminCommand(
+      parent, "drain", "Copy what only this node has to the others, before it is stopped.",
+      [drain](const auto& options) { return admin::Drain(options, *drain); });
+  AddNumber(app, "--timeout", drain->timeout_s, Between(1, 86400),
+            "Seconds that it may take [600]");
+  app.add_flag("--cancel", drain->cancel, "Take other nodes' blocks again");
+}
+
 void AddSwitches(CLI::App& parent) {
   CLI::App& tier =
       *parent.add_subcommand("tier", "Take a tier of a running store out of use, or put it back.");
@@ -90,6 +100,7 @@ void AddAdminCommands(CLI::App& parent) {
                   admin::ShowConfig);
   AddNamespaces(parent);
   AddClear(parent);
+  AddDrain(parent);
   AddSwitches(parent);
   AddFsck(parent);
 }

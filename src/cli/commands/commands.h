@@ -7,7 +7,6 @@
 namespace kvtier {
 
 void AddServe(CLI::App& parent);
-void AddDrain(CLI::App& parent);
 
 void AddMaster(CLI::App& parent);
 void AddNodes(CLI::App& parent);

@@ -4,7 +4,6 @@
 int main(int argc, char** argv) {
   return kvtier::RunCommand({argv + 1, argv + argc}, nullptr, [](CLI::App& app) {
     kvtier::AddServe(app);
-    kvtier::AddDrain(app);
 
     kvtier::AddMaster(app);
     kvtier::AddNodes(app);

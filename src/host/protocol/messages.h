@@ -194,19 +194,6 @@ KVTIER_FIELDS(Flush, m.losses_seen)
 struct GetStats {};
 KVTIER_FIELDS(GetStats)
 
-/// Gets Drained.
-struct Drain {
-  bool cancel = false;
-  uint64_t budget_ns = 0;
-};
-KVTIER_FIELDS(Drain, m.cancel, m.budget_ns)
-
-struct Drained {
-  std::optional<Error> error;
-  net::DrainReport report;
-};
-KVTIER_FIELDS(Drained, m.error, m.report)
-
 // A get that the client copies: Borrow, then Loans until every key is answered. The client answers
 // each Loans that has a lease with a Return, and waits for no reply to it.
 
@@ -408,6 +395,8 @@ struct Command {
     kClear,
     kDisable,
     kEnable,
+    kDrain,
+    kCancelDrain,
     kBypassOn,
     kBypassOff
   };
@@ -435,8 +424,9 @@ struct Report {
   std::vector<TierState> tiers;
   Welcome config;  ///< Only what a client compares its own with.
   uint64_t namespaces = 0;
+  net::DrainReport drained{};
 };
-KVTIER_FIELDS(Report, m.error, m.pid, m.bypassed, m.tiers, m.config, m.namespaces)
+KVTIER_FIELDS(Report, m.error, m.pid, m.bypassed, m.tiers, m.config, m.namespaces, m.drained)
 
 struct CallCounts {
   uint64_t lookup_keys = 0;
@@ -466,12 +456,11 @@ KVTIER_FIELDS(NamespaceUse, m.scope_id, m.tenant, m.name_space, m.calls, m.tiers
 #undef KVTIER_FIELDS
 
 /// A message's type is its index here.
-using Messages =
-    std::variant<Versions, Refusal, Hello, Welcome, SharedTier, Done, Outcomes, Numbers, Verdict,
-                 Stats, Ping, Lookup, Find, Measure, Warm, Remove, Clear, Flush, GetStats, Borrow,
-                 Loans, Return, Offer, Rooms, Publish, NewBuffer, BufferedGet, BufferedPut, View,
-                 Reserve, Holds, Commit, Drop, Command, Report, NamespaceUse, Locate, Whereabouts,
-                 Fetched, Drain, Drained>;
+using Messages = std::variant<Versions, Refusal, Hello, Welcome, SharedTier, Done, Outcomes,
+                              Numbers, Verdict, Stats, Ping, Lookup, Find, Measure, Warm, Remove,
+                              Clear, Flush, GetStats, Borrow, Loans, Return, Offer, Rooms, Publish,
+                              NewBuffer, BufferedGet, BufferedPut, View, Reserve, Holds, Commit,
+                              Drop, Command, Report, NamespaceUse, Locate, Whereabouts, Fetched>;
 
 template <typename Message, size_t kIndex = 0>
 constexpr uint8_t TypeOf() {

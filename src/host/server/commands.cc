@@ -123,7 +123,8 @@ RecordHeader FetchHeader(ObjectTier& tier, BlockId block, Deadline deadline) {
   return std::move(op.header);
 }
 
-CommandOutcome CarryOut(const wire::Command& command, const std::shared_ptr<Pool>& pool) {
+CommandOutcome CarryOut(const wire::Command& command, const std::shared_ptr<Pool>& pool,
+                        const std::atomic<bool>& stop) {
   const Deadline deadline = wire::DeadlineIn(command.budget_ns);
   CommandOutcome outcome;
   Result<> done;
@@ -140,6 +141,18 @@ CommandOutcome CarryOut(const wire::Command& command, const std::shared_ptr<Pool
     case Verb::kDisable:
     case Verb::kEnable:
       done = SwitchTier(*pool, command.tier, command.verb == Verb::kDisable, deadline);
+      break;
+    case Verb::kDrain:
+    case Verb::kCancelDrain:
+      if (auto* network = dynamic_cast<net::Network*>(pool->stack().remote()); network == nullptr) {
+        done = Fail(ErrorCode::kConfig, "the pool's owner is not a node of a cluster");
+      } else if (command.verb == Verb::kCancelDrain) {
+        network->CancelDrain();
+      } else {
+        done = network->Drain(deadline, stop).map([&](const auto& report) {
+          outcome.report.drained = report;
+        });
+      }
       break;
     case Verb::kBypassOn:
     case Verb::kBypassOff:

@@ -17,7 +17,8 @@ struct CommandOutcome {
 };
 
 /// Fills in all of the report but the owner's config.
-CommandOutcome CarryOut(const wire::Command& command, const std::shared_ptr<Pool>& pool);
+CommandOutcome CarryOut(const wire::Command& command, const std::shared_ptr<Pool>& pool,
+                        const std::atomic<bool>& stop = false);
 
 /// Takes the names from a record's header, if that is intact and of this namespace.
 void NameFrom(std::span<const std::byte> header, wire::NamespaceUse& use);

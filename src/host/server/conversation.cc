@@ -153,7 +153,7 @@ bool Conversation::Dispatch(const wire::Packet& packet) {
   return HandleOneOf<wire::Lookup, Find, Measure, Warm, Remove, Clear, Flush, GetStats, NewBuffer,
                      BufferedGet, BufferedPut>(packet) ||
          (pass_.guest->trusted() &&
-          HandleOneOf<Borrow, Offer, wire::View, Reserve, Commit, Drop, Locate, Drain>(packet));
+          HandleOneOf<Borrow, Offer, wire::View, Reserve, Commit, Drop, Locate>(packet));
 }
 
 std::optional<wire::Packet> Conversation::AwaitClient(Deadline deadline) {

@@ -97,7 +97,7 @@ class Conversation {
   bool Handle(const wire::Offer& request);
 
   bool Handle(const wire::Locate& request);
-  bool Handle(const wire::Drain& request);
+
   /// Adds to `rooms` where the offered blocks go, and returns those that stay.
   std::vector<WriteOp*> DirectOffer(wire::Rooms& rooms, Deadline deadline);
   bool NoteSent(const net::Directions& directions, const wire::Publish& publish);

@@ -80,16 +80,4 @@ bool Conversation::NoteSent(const net::Directions& directions, const wire::Publi
   return true;
 }
 
-bool Conversation::Handle(const wire::Drain& request) {
-  net::Network* network = reception_.network();
-  if (network == nullptr)
-    return Reply(wire::Drained{Error{ErrorCode::kConfig, "the pool's owner is not in a cluster"}});
-  if (request.cancel) {
-    network->CancelDrain();
-    return Reply(wire::Drained());
-  }
-  const auto report = network->Drain(wire::DeadlineIn(request.budget_ns), reception_.stopping());
-  return Reply(report ? wire::Drained{.report = *report} : wire::Drained{report.error()});
-}
-
 }  // namespace kvtier

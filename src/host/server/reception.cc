@@ -162,7 +162,7 @@ Result<> Reception::Obey(const wire::Command& command, uid_t user, bool foreign,
     channel.Send(GetStats(), Deadlines(pool_->timeouts()).Call());
     return {};
   }
-  CommandOutcome outcome = CarryOut(command, pool_);
+  CommandOutcome outcome = CarryOut(command, pool_, stopping_);
   outcome.report.config = {
       .strict = welcome_.strict, .settings = welcome_.settings, .folders = welcome_.folders};
   const Deadline deadline = Deadlines(pool_->timeouts()).Flush();
