@@ -5,6 +5,7 @@ import hypothesis
 import pytest
 from hosts import ATTACHED, Host
 from mounts import Machine, build_library
+from nodes import Cluster
 from s3_server import bucket, proxy, s3_server  # noqa: F401
 from support import config, disk_tier, memory_tier
 
@@ -33,6 +34,12 @@ def host(tmp_path):
     """Starts processes, and ends those that are left after the test."""
     with Host(tmp_path) as started:
         yield started
+
+
+@pytest.fixture
+def cluster(host):
+    """A master, and a way to start nodes."""
+    return Cluster(host)
 
 
 @pytest.fixture(params=["private", "attached"])

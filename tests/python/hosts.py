@@ -126,7 +126,7 @@ class Host(contextlib.ExitStack):
         self.folder = folder
         self._numbers = itertools.count()
 
-    def _keep(self, process):
+    def keep(self, process):
         self.enter_context(process)
         self.callback(process.kill)
         return process
@@ -137,7 +137,7 @@ class Host(contextlib.ExitStack):
         return file
 
     def start_server(self, settings, *options):
-        return self._keep(Server([PROGRAM, "serve", "--config", self.save(settings), *options]))
+        return self.keep(Server([PROGRAM, "serve", "--config", self.save(settings), *options]))
 
     def serve(self, settings):
         return self.start_server(settings).await_serving()
@@ -174,7 +174,7 @@ class Host(contextlib.ExitStack):
 
     def engine(self, prefix=(), **env):
         command = [*prefix, sys.executable, engine.__file__]
-        return self._keep(Engine(command, env=os.environ | env))
+        return self.keep(Engine(command, env=os.environ | env))
 
     def open(self, settings, namespace=""):
         """A store in this process."""

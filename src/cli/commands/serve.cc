@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/daemon.h"
+#include "cluster/node/node.h"
 #include "host/open_pool.h"
 #include "host/owner.h"
 
@@ -49,6 +50,13 @@ const char* Run(Reception& reception, std::optional<double> idle_exit_s, const S
 Result<> Serve(const ServeOptions& options) {
   const Result<Config> config = LoadOwnersConfig(options.config_file);
   KVTIER_TRY(config);
+  // Before it detaches, so that whoever starts it sees a failure.
+  const Result<net::Credentials> credentials =
+      config->cluster ? cluster::CredentialsOf(*config->cluster) : net::Credentials();
+  KVTIER_TRY(credentials);
+  const Owner::Extension join = [&](Pool& pool) {
+    return cluster::StartNode(pool, *config, *credentials);
+  };
   if (options.detach && daemon(/*nochdir=*/0, /*noclose=*/1) != 0)
     return FailErrno("start", "a daemon");
   const StopSignals stop;
@@ -56,7 +64,7 @@ Result<> Serve(const ServeOptions& options) {
 
   std::shared_ptr<Owner> owner;
   for (const Deadline patience = Now() + kElectionPatience; !owner;) {
-    auto acquired = Owner::Acquire(*config);
+    auto acquired = Owner::Acquire(*config, nullptr, join);
     KVTIER_TRY(acquired);
     owner = *std::move(acquired);
     if (!owner && stop.Came()) return {};

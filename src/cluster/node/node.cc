@@ -19,6 +19,12 @@ namespace {
 
 constexpr auto kJoinPatience = std::chrono::seconds(3);
 
+struct NodeOptions {
+  Config config;
+  net::Credentials credentials;
+  std::shared_ptr<Coordinator> master;
+};
+
 class Node final : public net::Network {
  public:
   Node(Pool& pool, NodeOptions options, std::unique_ptr<net::TcpTransport> tcp,
@@ -247,8 +253,12 @@ Result<net::Credentials> CredentialsOf(const ClusterConfig& cluster) {
                                 cluster.trusted_fabric);
 }
 
-Result<> StartNode(Pool& pool, NodeOptions options) {
-  const ClusterConfig cluster = options.config.cluster.value_or(ClusterConfig());
+Result<> StartNode(Pool& pool, const Config& config, const net::Credentials& credentials) {
+  if (!config.cluster) return {};
+  auto master = DialMasters(config.cluster->masters, credentials);
+  KVTIER_TRY(master);
+  NodeOptions options{config, credentials, *std::move(master)};
+  const ClusterConfig& cluster = *config.cluster;
   auto tcp = net::TcpTransport::Open(options.credentials, cluster.streams);
   KVTIER_TRY(tcp);
   auto rdma = OpenRdma(cluster, options.credentials);

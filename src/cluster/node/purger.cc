@@ -152,6 +152,8 @@ Answer Purger::Obey(const Question& question, Deadline deadline) {
   } else {
     done = Apply(question.stamp, question.digests, answer.found, deadline);
     if (done) NoteApplied(question.place, deadline);
+    for (size_t i = 0; i < answer.found.size(); ++i)
+      answer.found[i] |= unreported_.erase(question.digests[i]);
   }
   if (question.kind == Question::kRemove) answer.was_sending = quiesce_(question.digests, deadline);
   if (!done) answer.error = done.error().message;
@@ -201,7 +203,7 @@ Result<> Purger::CatchUp(const Receipt& receipt, bool now) {
   const auto follow = [=, this]() -> Result<> {
     const Deadline deadline = Deadlines(context_.pool.timeouts()).Flush();
     if (misses_clears()) KVTIER_TRY(ExchangeGenerations(deadline));
-    return Behind(receipt) ? ApplyLog(receipt.last_removal, deadline) : Result<>();
+    return Behind(receipt) ? ApplyLog(receipt.last_removal, !now, deadline) : Result<>();
   };
   if (now) return follow();
   if ((!misses_clears() && !Behind(receipt)) || queued_.exchange(true)) return {};
@@ -214,14 +216,14 @@ Result<> Purger::CatchUp(const Receipt& receipt, bool now) {
   return {};
 }
 
-Result<> Purger::ApplyLog(LogPlace last, Deadline deadline) {
+Result<> Purger::ApplyLog(LogPlace last, bool asked_soon, Deadline deadline) {
   KVTIER_TRY(context_.pool.stack().AwaitRecovery(deadline));
   const auto lock = LockBy(mutex_, deadline);
   if (!lock) return FailBusy();
   while (Behind({.last_removal = last})) {
     const Result<Backlog> backlog = context_.master->ListRemovals(seen_, Soon(deadline));
     KVTIER_TRY(backlog);
-    Apply(*backlog, deadline);
+    Apply(*backlog, asked_soon, deadline);
     const LogPlace reached = backlog->removals.empty() ? last : backlog->removals.back().place;
     Advance(reached, deadline);
     if (reached.epoch != last.epoch) break;  // The log has started again meanwhile.
@@ -229,7 +231,7 @@ Result<> Purger::ApplyLog(LogPlace last, Deadline deadline) {
   return {};
 }
 
-void Purger::Apply(const Backlog& backlog, Deadline deadline) {
+void Purger::Apply(const Backlog& backlog, bool asked_soon, Deadline deadline) {
   Pool& pool = context_.pool;
   Result<> saved;
   for (const uint64_t id : backlog.forgotten) {
@@ -244,6 +246,10 @@ void Purger::Apply(const Backlog& backlog, Deadline deadline) {
   for (const auto& [stamp, digests] : by_scope) {
     std::vector<uint8_t> found(digests.size());
     if (auto done = Apply(stamp, digests, found, deadline); !done) saved = done;
+    if (unreported_.size() > kMaxBlocksPerCall) unreported_.clear();
+    for (size_t i = 0; i < digests.size(); ++i) {
+      if (asked_soon && found[i] != 0) unreported_.insert(digests[i]);
+    }
     quiesce_(digests, deadline);
   }
   if (!saved) Warn("another node's removal was not saved: {}", saved.error().message);

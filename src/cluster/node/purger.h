@@ -5,6 +5,7 @@
 #include <mutex>
 #include <set>
 #include <span>
+#include <unordered_set>
 
 #include "base/task_queue.h"
 #include "cluster/node/context.h"
@@ -40,11 +41,12 @@ class Purger {
   Result<> RemoveSome(std::vector<Peer>& peers, Question question, std::span<uint8_t> found,
                       Deadline deadline);
   [[nodiscard]] bool Behind(const Receipt& receipt);
-  Result<> ApplyLog(LogPlace last, Deadline deadline);
+  /// `asked_soon` says that this node is in the cluster, so the remover will tell it too.
+  Result<> ApplyLog(LogPlace last, bool asked_soon, Deadline deadline);
   /// These need `mutex_`.
   Result<> Apply(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
                  Deadline deadline);
-  void Apply(const Backlog& backlog, Deadline deadline);
+  void Apply(const Backlog& backlog, bool asked_soon, Deadline deadline);
   void NoteApplied(LogPlace place, Deadline deadline);
   void Advance(LogPlace seen, Deadline deadline);
 
@@ -54,8 +56,10 @@ class Purger {
   /// returned.
   std::mutex mutex_;
   std::set<LogPlace> applied_;  // Beyond `seen_`.
-  std::mutex seen_mutex_;       // Changing `seen_` needs both.
-  LogPlace seen_;               // All up to here have been applied.
+  /// Found here for the log, which can outrun the remover's own question.
+  std::unordered_set<Digest, Digest::Hash> unreported_;
+  std::mutex seen_mutex_;  // Changing `seen_` needs both.
+  LogPlace seen_;          // All up to here have been applied.
   std::atomic<bool> queued_ = false;
   TaskQueue follower_{"kvtier-purge", 1};
 };
