@@ -49,6 +49,7 @@ target_link_libraries(kvtier_objects
          PkgConfig::sodium PkgConfig::ssl PkgConfig::uring PkgConfig::yaml PkgConfig::zstd spdlog::spdlog)
 include(cmake/s3.cmake)
 target_link_libraries(kvtier_objects PRIVATE nlohmann_json::nlohmann_json)
+include(cmake/telemetry.cmake)
 include(cmake/gpu.cmake)
 add_library(kvtier_static STATIC)
 target_link_libraries(kvtier_static PUBLIC kvtier_objects)

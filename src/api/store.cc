@@ -7,6 +7,7 @@
 #include "api/placement.h"
 #include "api/store_impl.h"
 #include "base/log.h"
+#include "telemetry/watch.h"
 
 namespace kvtier {
 namespace {
@@ -40,7 +41,7 @@ Result<Store> Store::Open(const Config& config, const Namespace& name_space) {
       return Fail(ErrorCode::kInvalidArgument, "the namespace takes {} bytes; the limit is {}",
                   name_space.encoded().size(), kMaxNamespaceBytes);
     }
-    auto member = Member::Join(config, name_space.encoded());
+    auto member = Member::Join(config, name_space.encoded(), ServeTelemetry);
     KVTIER_TRY(member);
     return Store(std::make_unique<Impl>(*std::move(member)));
   });

@@ -18,7 +18,7 @@ endif()
 
 # DialMasters() and MasterServer. Only the `kvtier` program links this: a second gRPC in an engine's
 # process can crash it.
-add_library(kvtier_rpc STATIC EXCLUDE_FROM_ALL listing.cc)
+add_library(kvtier_rpc STATIC EXCLUDE_FROM_ALL listing.cc master_site.cc)
 target_link_libraries(kvtier_rpc PUBLIC kvtier_cluster PRIVATE nlohmann_json::nlohmann_json)
 
 set(missing_packages "")

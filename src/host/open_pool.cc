@@ -14,6 +14,7 @@
 #include "host/open_local.h"
 #include "host/open_shared.h"
 #include "host/quotas.h"
+#include "pool/estimator.h"
 #include "pool/recorder.h"
 
 namespace kvtier {
@@ -67,6 +68,7 @@ class Opener {
     for (ObjectTier* tier : pool->stack().shared()) tier->janitor().AwaitScan(patience);
     for (Latecomer::Place& place : std::exchange(late_, {}))
       pool->Keep(std::make_shared<Latecomer>(std::move(place), local_, *pool, directories));
+    if (!config_.telemetry.listen.value_or("").empty()) StartEstimating(*pool, config_);
     if (!config_.recording.path.empty()) pool->observers().Add(MakeRecorder(config_.recording));
     return pool;
   }

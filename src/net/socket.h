@@ -52,6 +52,7 @@ class Listener {
   [[nodiscard]] std::optional<Arrival> Accept(Deadline deadline) const;
   void Shut() const;
   [[nodiscard]] uint16_t port() const { return port_; }
+  [[nodiscard]] const Descriptor& descriptor() const { return descriptor_; }
 
  private:
   Descriptor descriptor_;

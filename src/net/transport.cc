@@ -1,6 +1,7 @@
 #include "net/transport.h"
 
 #include "base/error.h"
+#include "base/stage_timer.h"
 #include "net/calls.h"
 #include "net/handshake.h"
 
@@ -47,11 +48,13 @@ class Client final : public TcpTransport {
 
   Result<> Fetch(const Peer& peer, std::span<PeerFetch* const> ops, Deadline deadline,
                  const Opened& opened) override {
+    const StageTimer stage(Stage::kNetwork);
     return About(peer, FetchFrom(fleet_, peer, ops, deadline, opened));
   }
 
   Result<> Store(const Peer& peer, std::span<WriteOp* const> ops, uint32_t copies,
                  Deadline deadline) override {
+    const StageTimer stage(Stage::kNetwork);
     return About(peer, StoreAt(fleet_, peer, ops, copies, deadline));
   }
 
@@ -60,6 +63,7 @@ class Client final : public TcpTransport {
       return Fail(ErrorCode::kInvalidArgument, "a request of {} bytes is over the limit of {}",
                   request.size(), kMaxTextBytes);
     }
+    const StageTimer stage(Stage::kNetwork);
     std::string answer;
     const Result<> asked = fleet_.dialer.Use(peer, deadline, [&](Connection& connection) {
       Text reply;

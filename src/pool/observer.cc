@@ -20,7 +20,7 @@ void Observers::Add(std::shared_ptr<CallObserver> observer, std::initializer_lis
 
 template <typename Describe>
 void Observers::Tell(CallKind kind, const Scope& scope, size_t count, Describe describe) const {
-  if ((kinds_ & BitOf(kind)) == 0) return;
+  if (!Watch(kind)) return;
   const auto blocks = std::make_unique<CalledBlock[]>(count);
   size_t kept = 0;
   for (size_t i = 0; i < count; ++i) kept += describe(i, blocks[kept]) ? 1 : 0;
@@ -31,9 +31,12 @@ void Observers::Tell(CallKind kind, const Scope& scope, size_t count, Describe d
   }
 }
 
-void Observers::Lookup(const Scope& scope, Keys keys, size_t run) const {
+bool Observers::Watch(CallKind kind) const { return (kinds_ & BitOf(kind)) != 0; }
+
+void Observers::Lookup(const Scope& scope, Keys keys, std::span<const Digest> known,
+                       size_t run) const {
   Tell(CallKind::kLookup, scope, keys.size(), [&](size_t i, CalledBlock& block) {
-    block.digest = scope.DigestOf(keys[i]);
+    block.digest = i < known.size() ? known[i] : scope.DigestOf(keys[i]);
     block.status = i < run ? Status::kOk : Status::kMiss;
     return true;
   });

@@ -59,7 +59,10 @@ class Observers {
   /// Only before the pool is used. No `kinds` means all.
   void Add(std::shared_ptr<CallObserver> observer, std::initializer_list<CallKind> kinds = {});
 
-  void Lookup(const Scope& scope, std::span<const std::string_view> keys, size_t run) const;
+  [[nodiscard]] bool Watch(CallKind kind) const;
+  /// `known` are the digests of the first keys, which need not be hashed again.
+  void Lookup(const Scope& scope, std::span<const std::string_view> keys,
+              std::span<const Digest> known, size_t run) const;
   void Find(const Scope& scope, std::span<const std::string_view> keys, Probe probe,
             std::span<const Status> statuses) const;
   void Prefetch(const Scope& scope, std::span<const Wanted> blocks) const;

@@ -69,7 +69,10 @@ size_t Session::Lookup(Keys keys, Deadline deadline) {
   const auto scope = CurrentScope();
   const Stack& stack = pool_->stack();
   size_t run = 0;
-  ProbeAll(stack, *scope, keys, Probe::kUse, [&](size_t first, auto found, auto) {
+  std::vector<Digest> known;
+  const bool watched = pool_->observers().Watch(CallKind::kLookup);
+  ProbeAll(stack, *scope, keys, Probe::kUse, [&](size_t first, auto found, auto digests) {
+    if (watched) known.insert(known.end(), digests.begin(), digests.end());
     run = first + static_cast<size_t>(std::ranges::find(found, 0) - found.begin());
     return run == first + found.size();
   });
@@ -79,7 +82,7 @@ size_t Session::Lookup(Keys keys, Deadline deadline) {
     run += SeekRun(stack, scope->stamp(), rest, deadline);
   }
   tally_.CountLookup(keys.size(), run);
-  pool_->observers().Lookup(*scope, keys, run);
+  pool_->observers().Lookup(*scope, keys, known, run);
   if (run > 0 && unread_lookups_.load(std::memory_order_relaxed) < kMaxUnreadLookups &&
       unread_lookups_.fetch_add(1) + 1 == kMaxUnreadLookups) {
     const std::scoped_lock lock(mutex_);

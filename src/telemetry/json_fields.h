@@ -22,6 +22,8 @@ Json ToJson(const T& value) {
     return Printable(value);
   } else if constexpr (requires { value.has_value(); }) {
     return value ? ToJson(*value) : Json();
+  } else if constexpr (requires { value.second; }) {
+    return Json::array({ToJson(value.first), ToJson(value.second)});
   } else if constexpr (requires { value.begin(); }) {
     Json list = Json::array();
     for (const auto& item : value) list.push_back(ToJson(item));

@@ -137,6 +137,8 @@ class Host(contextlib.ExitStack):
         return file
 
     def start_server(self, settings, *options):
+        if "telemetry" not in settings:
+            options = ("--telemetry", "127.0.0.1:0", *options)
         return self.keep(Server([PROGRAM, "serve", "--config", self.save(settings), *options]))
 
     def serve(self, settings):

@@ -40,6 +40,11 @@ inline void Say(std::string_view words) {
   (void)std::fflush(stdout);
 }
 
+/// `url` is empty if there is none yet.
+inline void SayDashboard(std::string_view url) {
+  if (!url.empty()) Say(fmt::format("the dashboard is at {}", url));
+}
+
 inline void PrepareToServe() {
   cluster::PrepareForUcx();
   (void)std::signal(SIGPIPE, SIG_IGN);

@@ -6,6 +6,7 @@
 #include "cli/commands/daemon.h"
 #include "cluster/listing.h"
 #include "cluster/master_server.h"
+#include "cluster/master_site.h"
 #include "config/environment.h"
 #include "config/schema.h"
 
@@ -49,6 +50,7 @@ struct MasterFlags {
   cluster::MasterServerOptions server;
   std::string listen = server.listen.Text();
   std::string redis_password_file;
+  std::string telemetry, telemetry_token_file;
   AccessFlags access;
 };
 
@@ -98,8 +100,15 @@ Result<> RunMaster(const MasterFlags& flags) {
   PrepareToServe();
   const auto server = cluster::MasterServer::Start(options);
   KVTIER_TRY(server);
+  Result<std::unique_ptr<telemetry::Site>> site;
+  if (!flags.telemetry.empty()) {
+    site = cluster::OpenMasterSite({flags.telemetry, flags.telemetry_token_file},
+                                   (*server)->master(), options.master.heartbeat);
+  }
+  KVTIER_TRY(site);
   Say(fmt::format("master is listening on {}", (*server)->address().Text()));
   Say(fmt::format("timings: {}", cluster::DescribeTimings(options.master)));
+  if (*site) SayDashboard((*site)->url());
   while (!stop.Came()) continue;
   Say("stopping, since asked to");
   return {};
@@ -135,6 +144,11 @@ void AddMaster(CLI::App& parent) {
       ->type_name("HOST:PORT");
   flags->access.AddTo(app);
   app.add_flag("--tls-mutual", flags->access.mutual, "Callers must show a certificate too");
+
+  app.add_option("--telemetry", flags->telemetry, "Serve metrics and the dashboard here")
+      ->type_name("HOST:PORT");
+  app.add_option("--telemetry-token-file", flags->telemetry_token_file, "Needed beyond loopback")
+      ->type_name("FILE");
 
   cluster::RedisOptions& redis = flags->server.redis;
   app.add_option("--redis", redis.urls, "Keep the state in Redis or Valkey; repeat it for shards")

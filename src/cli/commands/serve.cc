@@ -1,17 +1,21 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "base/log.h"
+#include "base/token.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/daemon.h"
 #include "cluster/node/node.h"
 #include "host/open_pool.h"
 #include "host/owner.h"
+#include "telemetry/watch.h"
 
 namespace kvtier {
 namespace {
 
 struct ServeOptions {
   std::string config_file;
+  std::optional<std::string> telemetry;
   bool wait = false;
   bool detach = false;
 };
@@ -35,6 +39,18 @@ Result<Config> LoadOwnersConfig(const std::string& file) {
   return config;
 }
 
+Result<Config> WithTelemetry(Config config, const std::optional<std::string>& flag) {
+  TelemetryConfig& telemetry = config.telemetry;
+  if (flag) telemetry.listen = *flag == "off" ? "" : *flag;
+  // Any user can reach loopback, and tenants are to see no figures but their own.
+  const bool has_strangers = !config.host.tenant_socket.empty() && telemetry.token_file.empty();
+  if (!telemetry.listen && !has_strangers) telemetry.listen = "127.0.0.1:9400";
+  if (telemetry.log_level) SetLogLevel(*telemetry.log_level);
+  KVTIER_TRY(ValidateConfig(config));
+  if (!telemetry.listen.value_or("").empty()) KVTIER_TRY(ReadToken(telemetry.token_file));
+  return config;
+}
+
 /// Returns why it stopped.
 const char* Run(Reception& reception, std::optional<double> idle_exit_s, const StopSignals& stop) {
   TimePoint last_used = Now();
@@ -48,7 +64,10 @@ const char* Run(Reception& reception, std::optional<double> idle_exit_s, const S
 }
 
 Result<> Serve(const ServeOptions& options) {
-  const Result<Config> config = LoadOwnersConfig(options.config_file);
+  const Result<Config> config =
+      LoadOwnersConfig(options.config_file).and_then([&](Config&& loaded) {
+        return WithTelemetry(std::move(loaded), options.telemetry);
+      });
   KVTIER_TRY(config);
   // Before it detaches, so that whoever starts it sees a failure.
   const Result<net::Credentials> credentials =
@@ -64,7 +83,7 @@ Result<> Serve(const ServeOptions& options) {
 
   std::shared_ptr<Owner> owner;
   for (const Deadline patience = Now() + kElectionPatience; !owner;) {
-    auto acquired = Owner::Acquire(*config, nullptr, join);
+    auto acquired = Owner::Acquire(*config, ServeTelemetry, join);
     KVTIER_TRY(acquired);
     owner = *std::move(acquired);
     if (!owner && stop.Came()) return {};
@@ -77,6 +96,7 @@ Result<> Serve(const ServeOptions& options) {
   if (!owner->shared())
     return Fail(ErrorCode::kUnavailable, "there is no directory to listen in; set host.socket");
   Say(fmt::format("process {} is serving at {}", getpid(), MeetingPlaces(*config).at(0).native()));
+  SayDashboard(owner->GetStats().dashboard);
   Say(fmt::format("stopping, since {}", Run(owner->reception(), config->host.idle_exit_s, stop)));
   return owner->Flush();
 }
@@ -88,6 +108,9 @@ void AddServe(CLI::App& parent) {
       "serve", "Own this host's pool, so that its memory outlives the engines.");
   const auto options = std::make_shared<ServeOptions>();
   AddConfigFile(app, options->config_file);
+  app.add_option("--telemetry", options->telemetry,
+                 "Metrics and the dashboard, or off [the config's, or 127.0.0.1:9400]")
+      ->type_name("HOST:PORT");
   app.add_flag("--wait", options->wait, "If the pool has an owner, take over when it goes");
   app.add_flag("--detach", options->detach, "Return at once, and go on in the background");
   Perform(app, [options] { return Serve(*options); });
