@@ -85,9 +85,9 @@ build/minio: | .venv/tools.installed
 	.venv/bin/python scripts/conda-install $@.part minio-server==2025.01.20.14.49.07
 	mv $@.part $@
 
-test-python: .venv/models.installed build build/minio
+test-python: .venv/models.installed .venv/operations.installed build build/minio
 	.venv/bin/cmake --build build/dev --target cuda_double
-	@scripts/apt-install redis-server
+	@scripts/apt-install redis-server chromium-headless-shell iproute2 prometheus systemd
 	.venv/bin/python -m pytest $(WORKERS) tests/python
 
 test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GPU

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/stage_timer.h"
 #include "base/worker_pool.h"
 #include "pool/peer.h"
 
@@ -46,6 +47,7 @@ std::vector<uint16_t> ForEachPeer(WorkerPool& workers, const Directions& directi
     if (directions.blocks[i] != Directions::kNone) shares[directions.blocks[i]].push_back(ops[i]);
   }
   std::vector<uint16_t> failed(shares.size(), Directions::kNone);
+  const StageTimer stage(Stage::kNetwork);
   workers.ParallelFor(shares.size(), [&](size_t i) {
     const Result<> done = shares[i].empty() ? Result<>() : step(directions.peers[i], shares[i]);
     if (done) return;

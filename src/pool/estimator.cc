@@ -81,7 +81,8 @@ class Estimator final : public CallObserver {
     const std::scoped_lock lock(mutex_);
     for (size_t i = 0; i < hits_.size(); ++i) {
       const uint64_t percent = Miniatures::kPercents[i];
-      stats.estimates.push_back({percent, size_.capacity_bytes * percent / 100, keys_, hits_[i]});
+      stats.estimates.push_back({percent, size_.capacity_bytes * percent / 100,
+                                 static_cast<uint64_t>(keys_), static_cast<uint64_t>(hits_[i])});
     }
   }
 
@@ -131,10 +132,22 @@ class Estimator final : public CallObserver {
     if (run_end != nullptr)
       EndAt(run_end->digest) = {run_end->digest.low,
                                 stored > 0 ? chain_[stored - 1].digest : Digest()};
-    if (chain_.empty()) return;
-    keys_ += chain_.size();
-    caches_->Lookup(chain_, stored, hits_);
+    Count(blocks.size(), chain_.empty() ? Miniatures::Hits() : caches_->Lookup(chain_, stored));
     Thin();
+  }
+
+  /// Only misses are taken from the sample. Its hits would swing with whether it happens to have
+  /// the few blocks that every prompt begins with.
+  void Count(size_t keys, const Miniatures::Hits& sampled_hits) {
+    const double due = static_cast<double>(keys) / static_cast<double>(uint64_t{1} << shift_);
+    keys_ += due;
+    for (size_t i = 0; i < hits_.size(); ++i) {
+      // A counter cannot fall, so misses beyond this call's share are charged to the next calls.
+      owed_[i] += static_cast<double>(chain_.size() - sampled_hits[i]);
+      const double missed = std::min(owed_[i], due);
+      owed_[i] -= missed;
+      hits_[i] += due - missed;
+    }
   }
 
   void Put(std::span<const CalledBlock> blocks, uint64_t scope_id) {
@@ -164,8 +177,10 @@ class Estimator final : public CallObserver {
   uint64_t mean_size_ = 1;
   std::array<End, kRememberedEnds> ends_{};
   std::vector<Miniatures::Block> chain_;
-  uint64_t keys_ = 0;
-  Miniatures::Hits hits_{};
+  // In sampled keys.
+  double keys_ = 0;
+  std::array<double, Miniatures::kPercents.size()> hits_{};
+  std::array<double, Miniatures::kPercents.size()> owed_{};
 };
 
 }  // namespace

@@ -11,7 +11,8 @@ Slot Miniatures::Find(Digest digest) const {
   return at == slots_.end() ? kNoSlot : at->second;
 }
 
-void Miniatures::Lookup(std::span<const Block> chain, size_t stored, Hits& hits) {
+Miniatures::Hits Miniatures::Lookup(std::span<const Block> chain, size_t stored) {
+  Hits hits{};
   std::vector<Slot> slots;
   slots.reserve(chain.size());
   for (const Block& block : chain) slots.push_back(Find(block.digest));
@@ -23,11 +24,12 @@ void Miniatures::Lookup(std::span<const Block> chain, size_t stored, Hits& hits)
     };
     size_t run = 0;
     while (run < chain.size() && found(run)) ++run;
-    hits[cache] += run;
+    hits[cache] = run;
     caches_[cache].policy->Use(std::span(slots).first(run));
   }
   Slot parent = kNoSlot;
   for (const Block& block : chain.first(stored)) parent = Admit(block, Find(block.digest), parent);
+  return hits;
 }
 
 void Miniatures::Put(const Block& block, Digest parent) {

@@ -29,9 +29,9 @@ class Miniatures {
   /// `bytes` is what the one at 100% holds.
   Miniatures(Eviction policy, uint64_t bytes);
 
-  /// Adds to `hits` the run that each finds. The real cache had the first `stored` blocks, so each
+  /// Gives the run that each finds. The real cache had the first `stored` blocks, so each
   /// takes those that it lacks, as it would have from an engine that recomputed them.
-  void Lookup(std::span<const Block> chain, size_t stored, Hits& hits);
+  Hits Lookup(std::span<const Block> chain, size_t stored);
   void Put(const Block& block, Digest parent);
   void Remove(Digest digest);
   void RemoveIf(const std::function<bool(const Block&)>& match);

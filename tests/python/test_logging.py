@@ -4,6 +4,7 @@ import re
 
 import pytest
 from chains import chain, hits, put
+from fleet import nfs_tier
 from support import config, disk_tier, memory_tier, run_python
 
 
@@ -26,8 +27,7 @@ def timings(text):
     ],
 )
 def test_timing_names_the_stages_that_a_get_went_through(host, tmp_path, capfd, way, stages):
-    disk = disk_tier(tmp_path)
-    tiers = {"disk": disk, "shared": disk | {"type": "nfs"}}
+    tiers = {"disk": disk_tier(tmp_path), "shared": nfs_tier(tmp_path)}
     settings = config(tiers.get(way, memory_tier()))
     settings = host.served(settings) if way == "attached" else settings
     store = host.open(settings | {"telemetry": {"timing": True}})
@@ -63,6 +63,8 @@ def test_repeats_are_dropped_and_counted(tmp_path):
         print(dropped)
     """
     missing = {"listen": "127.0.0.1:0", "token_file": str(tmp_path / "a\nb")}
-    *lines, dropped = run_python(source, config(memory_tier()) | {"telemetry": missing}).splitlines()
+    *lines, dropped = run_python(
+        source, config(memory_tier()) | {"telemetry": missing}
+    ).splitlines()
     assert (len(lines), dropped) == (10, "4")
     assert "no more like this" in lines[-1]

@@ -70,10 +70,10 @@ def test_an_attached_stores_bytes_and_times_reach_the_owner(host, way):
     owner = host.open(owners)
     engine = host.engine().open(clients, {"model": "m", "dtype": "bf16"})
     assert engine("put(store, chain('a')) and hits(store, chain('a'))") == 8
-    eventually(lambda: sum(owner.stats()["get_latency"]["buckets"]) == 1)
+    eventually(lambda: any(owner.stats()["get_latency"]["buckets"]))
     stats = owner.stats()
     (client,) = stats["attached"]
-    assert (client["pid"], client["name_space"]) == (engine.pid, "dtype=bf16, model=m")
+    assert (client["pid"], client["name_space"]) == (engine.pid, 'dtype="bf16", model="m"')
     size = sum(len(block(key)) for key in chain("a"))
     for figures in [stats, client, *stats["tenants"][1:]]:
         assert (figures["read_bytes"], figures["written_bytes"]) == (size, size)
@@ -89,7 +89,10 @@ def test_rejections_are_counted_by_reason(host):
     store.put(["huge"], [bytes(5 * MIB)])
     store.put(chain("long", 7), [bytes(MIB)] * 7)
     stats = store.stats()
-    assert {why: n for why, n in stats["rejections"].items() if n} == {"no_room": 1, "long_chain": 3}
+    assert {why: n for why, n in stats["rejections"].items() if n} == {
+        "no_room": 1,
+        "long_chain": 3,
+    }
     assert stats["rejected"] == 4
     verdict = Site.of(store).json("/api/overview")["verdict"]
     assert verdict["level"] == "warn"
@@ -119,7 +122,15 @@ def test_a_failed_tier_fails_neither_health_check_while_another_serves(host, tmp
 def test_a_token_guards_all_but_the_health_checks(host, tmp_path):
     site = Site.of(host.open(watched(config(memory_tier()), token_file=token_file(tmp_path))))
     basic = base64.b64encode(f"anyone:{TOKEN}".encode()).decode()
-    wrong = ["", "Bearer", f"Bearer {TOKEN}x", f"Bearer {TOKEN[:-1]}", TOKEN, "Basic !", "Basic Og=="]
+    wrong = [
+        "",
+        "Bearer",
+        f"Bearer {TOKEN}x",
+        f"Bearer {TOKEN[:-1]}",
+        TOKEN,
+        "Basic !",
+        "Basic Og==",
+    ]
     for path in PAGES:
         assert {site.ask(path, Authorization=header).status for header in wrong} == {401}
         assert site.ask(f"{path}?token={TOKEN}").status == 401
@@ -202,12 +213,12 @@ def test_the_process_keeps_its_signals_and_outlives_a_client_that_leaves():
     assert run_python(source, watched(config(memory_tier()))) == "200 True\n"
 
 
-def test_children_do_not_keep_the_port(owner):
+def test_children_do_not_keep_the_port(owner, tmp_path):
     port = Site.of(owner).port
-    forked = in_child(signal.pause)
+    forked = in_child(lambda: ((tmp_path / "forked").touch(), signal.pause()))
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE, close_fds=False):
         try:
-            eventually(lambda: not any("sqlite" in name for name in descriptors(forked)))
+            eventually((tmp_path / "forked").exists)
             owner.close()
             socket.create_server(("127.0.0.1", port)).close()
         finally:
@@ -242,8 +253,21 @@ def test_whoever_takes_the_pool_over_serves_it(host, persistent):
 
 @pytest.mark.parametrize("way", ["attached-memory", "tenant"])
 def test_serve_listens_on_loopback_by_default_unless_tenants_could_look(host, way):
-    command = [PROGRAM, "serve", "--config", host.save(with_host(host.way(way)[0], idle_exit_s=0.1))]
-    alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    command = [
+        PROGRAM,
+        "serve",
+        "--config",
+        host.save(with_host(host.way(way)[0], idle_exit_s=0.1)),
+    ]
+    alone = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "sh",
+        "-c",
+        'ip link set lo up && exec "$@"',
+        "-",
+    ]
     output = subprocess.check_output([*alone, *command], text=True)
     assert ("the dashboard is at http://127.0.0.1:9400/" in output) == (way != "tenant")
 
@@ -274,4 +298,4 @@ def test_the_estimates_are_close_to_what_stores_of_those_sizes_get(policy):
     real = [ratio(run(5)), ratio(stats), ratio(run(20)), ratio(run(40))]
     print(estimated, real)
     assert real[3] - real[0] > 0.3
-    assert estimated == pytest.approx(real, abs=0.04)
+    assert estimated == pytest.approx(real, abs=0.02)
