@@ -27,7 +27,7 @@ CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
 WORKERS := --numprocesses 4 --dist worksteal
 
-.PHONY: help build demo bench bench-master bench-codec bench-placement bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-guest test-engines test-packaging test-sanitizers lint \
+.PHONY: help build demo bench bench-master bench-codec bench-placement bench-telemetry bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-guest test-engines test-packaging test-sanitizers lint \
   fuzz format wheel clean packages
 .NOTPARALLEL:
 
@@ -65,6 +65,9 @@ bench-master: build ## Measure the cluster's master, in memory and on Redis
 
 bench-placement: build ## Measure moves between tiers
 	.venv/bin/python benchmarks/bench_placement.py $(ARGS)
+
+bench-telemetry: build ## Measure what metrics and the estimates cost
+	.venv/bin/python benchmarks/bench_telemetry.py $(ARGS)
 
 bench-shared: .venv/models.installed build build/minio build/peers/lifeboat ## Measure the S3 and directory tiers beside their peers
 	.venv/bin/cmake --build build/dev --target kvtier_delay_relay

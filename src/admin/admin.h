@@ -18,6 +18,9 @@ struct Options {
 
 Result<> Doctor(const Options& options);
 
+/// With `watch`, it goes on until it is interrupted.
+Result<> ShowStatus(const Options& options, bool watch);
+
 struct FsckOptions {
   bool repair = false;
   bool rebuild = false;

@@ -1,26 +1,13 @@
 #include "admin/namespace_text.h"
 
 #include <algorithm>
-#include <charconv>
+
+#include "block/namespace_text.h"
 
 namespace kvtier::admin {
 namespace {
 
 constexpr int kMaxFieldDepth = 8;
-
-/// Takes "LENGTH:TEXT" and then `end` from the front.
-std::optional<std::string_view> TakeCounted(std::string_view& rest, char end) {
-  size_t length = 0;
-  const auto parsed = std::from_chars(rest.data(), rest.data() + rest.size(), length);
-  const auto digits = static_cast<size_t>(parsed.ptr - rest.data());
-  if (parsed.ec != std::errc() || length > rest.size() || digits + length + 2 > rest.size() ||
-      rest[digits] != ':' || rest[digits + 1 + length] != end) {
-    return std::nullopt;
-  }
-  const std::string_view text = rest.substr(digits + 1, length);
-  rest.remove_prefix(digits + length + 2);
-  return text;
-}
 
 void AddField(const std::string& name, std::string_view value, int depth, NamespaceFields& fields) {
   const bool may_nest = value.starts_with('{') && depth < kMaxFieldDepth &&
@@ -43,14 +30,10 @@ bool HasId(const wire::NamespaceUse& use, std::string_view text) {
 }
 
 std::optional<NamespaceFields> FieldsOf(std::string_view encoded) {
-  if (!encoded.starts_with('f')) return std::nullopt;
+  const auto outer = SplitNamespace(encoded);
+  if (!outer) return std::nullopt;
   NamespaceFields fields;
-  for (encoded.remove_prefix(1); !encoded.empty();) {
-    const auto name = TakeCounted(encoded, '=');
-    const auto value = name ? TakeCounted(encoded, ',') : std::nullopt;
-    if (!name || !value) return std::nullopt;
-    AddField(std::string(*name), *value, 0, fields);
-  }
+  for (const auto& [name, value] : *outer) AddField(name, value, 0, fields);
   return fields;
 }
 

@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 namespace kvtier::admin {
 
@@ -26,18 +25,6 @@ void PrintTable(Table table) {
     for (size_t i = 0; i < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
     fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
   }
-}
-
-std::string BytesText(uint64_t bytes) {
-  constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  size_t unit = 0;
-  auto value = static_cast<double>(bytes);
-  for (; value >= 1024; value /= 1024) ++unit;
-  return fmt::format("{:.{}f} {}", value, unit == 0 ? 0 : 1, kUnits.at(unit));
-}
-
-std::string CountText(uint64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
 Progress::Progress(std::string_view title, uint64_t total_bytes)

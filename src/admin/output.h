@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/printable.h"
+#include "base/units.h"
 
 // All that these commands print passes through here, and so is escaped.
 
@@ -28,11 +29,6 @@ void PrintJson(const Json& value);
 
 using Table = std::vector<std::vector<std::string>>;
 void PrintTable(Table table);
-
-/// Such as "1.5 GiB".
-std::string BytesText(uint64_t bytes);
-/// Such as "1 block" and "2 blocks".
-std::string CountText(uint64_t count, std::string_view noun);
 
 /// A bar on standard error, if that is a terminal, which is wiped when this is destroyed.
 class Progress {

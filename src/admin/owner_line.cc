@@ -35,7 +35,7 @@ Result<OwnerAnswer> Converse(Descriptor socket, const std::filesystem::path& pla
   const std::optional<wire::Packet> packet = channel.Receive(deadline);
   if (wire::Refusal refusal; packet && packet->Parse(refusal))
     return Fail(refusal.error.code, "{}: {}", answer.owner, refusal.error.message);
-  bool whole = packet && packet->Parse(answer.report);
+  bool whole = packet && (packet->Parse(answer.report) || packet->Parse(answer.stats));
   while (whole && answer.namespaces.size() < answer.report.namespaces)
     whole = channel.Receive(answer.namespaces.emplace_back(), deadline);
   if (whole) return answer;
@@ -51,7 +51,8 @@ Result<Config> LoadChosenConfig(const Options& options) {
 }
 
 Result<std::optional<OwnerAnswer>> AskOwner(const Config& config, wire::Command command) {
-  const bool glance = command.verb == wire::Command::Verb::kDescribe;
+  const bool glance =
+      command.verb == wire::Command::Verb::kDescribe || command.verb == wire::Command::Verb::kStats;
   const auto budget =
       Seconds(glance ? 0 : config.timeouts.flush_s) * (1 + command.scope_ids.size() / 64);
   if (command.budget_ns == 0) command.budget_ns = static_cast<uint64_t>(budget.count());

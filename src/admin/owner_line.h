@@ -15,6 +15,7 @@ Result<Config> LoadChosenConfig(const Options& options);
 struct OwnerAnswer : CommandOutcome {
   /// Such as "process 12 at /mnt/kv/kvtier-store/socket".
   std::string owner;
+  Stats stats;  ///< All that answers kStats.
 };
 
 /// Nothing if no owner listens. It starts none, and makes no file. The command's own failure is in

@@ -5,31 +5,40 @@
 namespace kvtier {
 namespace {
 
-/// Moves the TEXT of a leading "LENGTH:TEXT" to `shown`, and skips `end` after it.
-bool MoveCounted(std::string_view& rest, char end, std::string& shown) {
+/// Takes "LENGTH:TEXT" and then `end` from the front.
+std::optional<std::string_view> TakeCounted(std::string_view& rest, char end) {
   size_t length = 0;
-  const auto [stop, error] = std::from_chars(rest.begin(), rest.end(), length);
-  rest = {stop, rest.end()};
-  if (error != std::errc() || rest.size() < 2 || length > rest.size() - 2 || rest[0] != ':' ||
-      rest[length + 1] != end) {
-    return false;
+  const auto parsed = std::from_chars(rest.data(), rest.data() + rest.size(), length);
+  const auto digits = static_cast<size_t>(parsed.ptr - rest.data());
+  if (parsed.ec != std::errc() || length > rest.size() || digits + length + 2 > rest.size() ||
+      rest[digits] != ':' || rest[digits + 1 + length] != end) {
+    return std::nullopt;
   }
-  shown += rest.substr(1, length);
-  rest.remove_prefix(length + 2);
-  return true;
+  const std::string_view text = rest.substr(digits + 1, length);
+  rest.remove_prefix(digits + length + 2);
+  return text;
 }
 
 }  // namespace
 
-std::string NamespaceText(std::string_view encoded) {
-  if (encoded.starts_with('n')) return std::string(encoded.substr(1));
-  if (!encoded.starts_with('f')) return std::string(encoded);
-  std::string shown;
-  for (std::string_view rest = encoded.substr(1); !rest.empty();) {
-    if (!shown.empty()) shown += ", ";
-    if (!MoveCounted(rest, '=', shown) || !MoveCounted(rest, ',', shown += '='))
-      return std::string(encoded);
+std::optional<std::map<std::string, std::string>> SplitNamespace(std::string_view encoded) {
+  if (!encoded.starts_with('f')) return std::nullopt;
+  std::map<std::string, std::string> fields;
+  for (encoded.remove_prefix(1); !encoded.empty();) {
+    const auto name = TakeCounted(encoded, '=');
+    const auto value = name ? TakeCounted(encoded, ',') : std::nullopt;
+    if (!name || !value) return std::nullopt;
+    fields.emplace(*name, *value);
   }
+  return fields;
+}
+
+std::string NamespaceText(std::string_view encoded) {
+  const auto fields = SplitNamespace(encoded);
+  if (!fields) return std::string(encoded.substr(encoded.starts_with('n') ? 1 : 0));
+  std::string shown;
+  for (const auto& [name, value] : *fields)
+    shown.append(shown.empty() ? "" : ", ").append(name).append("=").append(value);
   return shown;
 }
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/units.h"
 #include "telemetry/arithmetic.h"
-#include "telemetry/units.h"
 
 namespace kvtier::telemetry {
 namespace {

@@ -7,7 +7,10 @@ import re
 import socket
 from urllib.parse import urlsplit
 
-from processes import PATIENCE_S
+from hosts import Process, with_host
+from processes import PATIENCE_S, eventually
+
+from kvtier._config import PROGRAM
 
 TOKEN = "the-telemetry-token"
 HOSTILE = '<img src=x onerror="window.hit=1">\\"}\n\x1b[31m\u202e'
@@ -50,6 +53,30 @@ class Site:
         """Each sample's value, by its name with its labels."""
         samples = re.findall(r"^(kvtier.*) (\S+)$", self.ask("/metrics").text, re.MULTILINE)
         return {name: float(value) for name, value in samples}
+
+
+def start(host, command, **options):
+    process = host.enter_context(Process(command, **options))
+    host.callback(process.kill)
+    return process
+
+
+class Master(Site):
+    def __init__(self, host, *flags):
+        self.host = host
+        addresses = ["--listen", "127.0.0.1:0", "--telemetry", "127.0.0.1:0"]
+        process = start(host, [PROGRAM, "master", *addresses, "--heartbeat", "0.1", *flags])
+        self.address, _, url = (process.read_line().split()[-1].decode() for _ in range(3))
+        super().__init__(url)
+
+    def node(self, name, settings, **cluster):
+        """A store that is attached to a new node."""
+        settings = with_host(settings, socket=str(self.host.folder / name))
+        settings |= {"cluster": {"master": self.address, "node_id": name, **cluster}}
+        self.host.serve(settings)
+        store = self.host.open(settings)
+        eventually(lambda: store.stats()["cluster"]["state"] == "joined")
+        return store
 
 
 def serve_prompt(store, keys, block):

@@ -24,6 +24,13 @@ CLI::App& AddAdminCommand(CLI::App& parent, const char* name, const char* help,
   return app;
 }
 
+void AddStatus(CLI::App& parent) {
+  const auto watch = std::make_shared<bool>();
+  AddAdminCommand(parent, "status", "Say whether this host's cache helps, and what is wrong.",
+                  [watch](const auto& options) { return admin::ShowStatus(options, *watch); })
+      .add_flag("--watch", *watch, "Print it again every second");
+}
+
 void AddFsck(CLI::App& parent) {
   const auto fsck = std::make_shared<admin::FsckOptions>();
   CLI::App& app =
@@ -94,6 +101,7 @@ void AddSwitches(CLI::App& parent) {
 }  // namespace
 
 void AddAdminCommands(CLI::App& parent) {
+  AddStatus(parent);
   AddAdminCommand(parent, "doctor", "Probe all that a config asks for, and say what to mend.",
                   admin::Doctor);
   AddAdminCommand(parent, "config", "Show the effective settings, and where each came from.",

@@ -9,14 +9,14 @@
 
 // Figures as people read them. A figure that there is none of is a dash.
 
-namespace kvtier::telemetry {
+namespace kvtier {
 
 inline std::string BytesText(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto value = static_cast<double>(bytes);
   size_t unit = 0;
-  for (; value >= 999.5; ++unit) value /= 1024;
-  return fmt::format("{:.3g} {}", value, kUnits[unit]);
+  for (; value >= 1024; ++unit) value /= 1024;
+  return fmt::format("{:.{}f} {}", value, unit == 0 ? 0 : 1, kUnits.at(unit));
 }
 
 inline std::string PercentText(std::optional<double> ratio) {
@@ -37,4 +37,4 @@ inline std::string CountText(uint64_t count, std::string_view noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
 
-}  // namespace kvtier::telemetry
+}  // namespace kvtier
