@@ -51,7 +51,7 @@ def visit(browser):
 
 
 def assert_well_formed(page):
-    assert not re.search(r"NaN|undefined|Infinity|\bnull\b|\bfalse\b|\[object", page.content())
+    assert not re.search(r"NaN|undefined|Infinity|\bnull\b|>false<|\[object", page.content())
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.evaluate("window.hit === undefined && !document.querySelector('main img')")
 

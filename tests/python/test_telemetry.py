@@ -296,6 +296,5 @@ def test_the_estimates_are_close_to_what_stores_of_those_sizes_get(policy):
     assert stats["estimates"][0]["lookup_keys"] < stats["lookup_keys"] / 2, "it takes a sample"
     estimated = [ratio(size) for size in stats["estimates"]]
     real = [ratio(run(5)), ratio(stats), ratio(run(20)), ratio(run(40))]
-    print(estimated, real)
     assert real[3] - real[0] > 0.3
     assert estimated == pytest.approx(real, abs=0.02)

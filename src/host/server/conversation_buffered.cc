@@ -33,6 +33,7 @@ class Carver {
 Statuses GetForStranger(Session& session, const wire::BufferedGet& request,
                         const BufferList& buffers, std::span<uint64_t> write_ids,
                         Deadline deadline) {
+  const Histogram::Timer timer(&session.pool().times().get);
   const auto scope = session.CurrentScope();
   const Stack& stack = session.pool().stack();
   Reader& reader = session.pool().reader();
@@ -76,7 +77,9 @@ Statuses GetForStranger(Session& session, const wire::BufferedGet& request,
   Statuses statuses(blocks.size());
   std::ranges::transform(blocks, statuses.begin(), &Wanted::status);
   std::ranges::transform(blocks, write_ids.begin(), &Wanted::write_id);
-  session.tally().CountReads(statuses);
+  session.tally().CountReads(statuses, BytesOfOk(statuses, [&](size_t i) {
+                               return BytesIn(buffers[i], {0, UINT64_MAX});
+                             }));
   session.pool().observers().Get(*scope, blocks, request.mode);
   return statuses;
 }
