@@ -13,7 +13,7 @@ const TONES = new Map([
 const MAX_FINDINGS = 6;
 
 const toneOf = (state) => TONES.get(state) ?? "idle";
-const lately = (recent) => `last ${span(Math.max(recent.uptime_seconds, 1))}`;
+const lately = (recent) => `last ${span(Math.max(recent.uptime_seconds, 1))}`.replaceAll(" ", "\u00a0");
 const fill = (used, capacity) => (capacity > 0 ? `${bytes(used)} of ${bytes(capacity)}` : bytes(used));
 const withCode = (text) => text.split("`").map((part, i) => (i % 2 === 1 ? make("code", part) : part));
 
@@ -108,13 +108,16 @@ export function estimate({ recent }) {
   if (!own) return card(title, null, empty("An estimate needs a capacity on every tier."));
   if (own.lookup_keys === 0) return card(title, null, empty("An estimate appears after some puts and lookups."));
   const row = (size) => {
-    const points = Math.round(100 * hitRatio(size)) - Math.round(100 * hitRatio(own));
+    // The present ratio is known, so only the difference is taken from the sample.
+    const real = hitRatio(recent) || 0;
+    const ratio = Math.min(Math.max(real + hitRatio(size) - hitRatio(own), 0), 1);
+    const points = Math.round(100 * ratio) - Math.round(100 * real);
     const tag = size === own ? "strong" : "span";
     return [
       make(tag, { 50: "Half", 100: "Now", 200: "Twice", 400: "Four times" }[size.capacity_percent]),
       make("span.soft", bytes(size.capacity_bytes)),
-      bar(size === own ? "good" : "first", hitRatio(size)),
-      make(tag, percent(hitRatio(size))),
+      bar(size === own ? "good" : "first", ratio),
+      make(tag, percent(ratio)),
       make("span.soft", size === own ? "" : `${points < 0 ? "−" : "+"}${Math.abs(points)}`),
     ];
   };
