@@ -55,17 +55,11 @@ class Site:
         return {name: float(value) for name, value in samples}
 
 
-def start(host, command, **options):
-    process = host.enter_context(Process(command, **options))
-    host.callback(process.kill)
-    return process
-
-
 class Master(Site):
     def __init__(self, host, *flags):
         self.host = host
         addresses = ["--listen", "127.0.0.1:0", "--telemetry", "127.0.0.1:0"]
-        process = start(host, [PROGRAM, "master", *addresses, "--heartbeat", "0.1", *flags])
+        process = host.keep(Process([PROGRAM, "master", *addresses, "--heartbeat", "0.1", *flags]))
         self.address, _, url = (process.read_line().split()[-1].decode() for _ in range(3))
         super().__init__(url)
 

@@ -10,9 +10,9 @@ import kubernetes_validate
 import pytest
 import yaml
 from chains import chain, hits, put
-from hosts import with_host
+from hosts import Process, with_host
 from processes import eventually
-from sites import Master, Site, start, token_file, watched
+from sites import Master, Site, token_file, watched
 
 from kvtier._config import PROGRAM, read_config
 
@@ -85,7 +85,7 @@ def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(host, persisten
     (tmp_path / "prometheus.yml").write_text(settings)
     command = ["prometheus", "--config.file=prometheus.yml", "--web.listen-address=127.0.0.1:0"]
     command += ["--storage.tsdb.path=data"]
-    server = start(host, command, cwd=tmp_path, stderr=subprocess.STDOUT)
+    server = host.keep(Process(command, cwd=tmp_path, stderr=subprocess.STDOUT))
     log = ""
     while "ready to receive" not in log:
         line = server.read_line().decode()

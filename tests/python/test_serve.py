@@ -20,7 +20,7 @@ from kvtier import Status
 
 @pytest.fixture
 def both(host):
-    return host.way("attached-both")[0]
+    return host.way("attached-both")[0] | {"telemetry": {"listen": "off"}}
 
 
 def serve(*arguments, **options):

@@ -36,7 +36,9 @@ def served(config, folder):
     """Runs `kvtier serve`, and stops it cleanly if it is still alive."""
     file = folder / "served.yaml"
     file.write_text(yaml.safe_dump(config | {"host": config["host"] | {"attach_only": False}}))
-    with subprocess.Popen([PROGRAM, "serve", "--config", file], stdout=subprocess.PIPE) as server:
+    with subprocess.Popen(
+        [PROGRAM, "serve", "--config", file, "--telemetry=off"], stdout=subprocess.PIPE
+    ) as server:
         try:
             assert b"is serving" in server.stdout.readline()
             yield server
