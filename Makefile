@@ -27,8 +27,7 @@ CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
 WORKERS := --numprocesses 4 --dist worksteal
 
-.PHONY: help build demo bench bench-master bench-codec bench-placement bench-telemetry bench-shared bench-gpu bench-engines test test-cpp test-python test-gpu test-guest test-engines test-packaging test-sanitizers lint \
-  fuzz format wheel clean packages
+.PHONY: packages $(shell sed -n 's/^\([a-z-]*\):.*\#\# .*/\1/p' Makefile)
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -68,6 +67,9 @@ bench-placement: build ## Measure moves between tiers
 
 bench-telemetry: build ## Measure what metrics and the estimates cost
 	.venv/bin/python benchmarks/bench_telemetry.py $(ARGS)
+
+bench-recording: build ## Measure what recording costs
+	.venv/bin/python benchmarks/bench_recording.py $(ARGS)
 
 bench-shared: .venv/models.installed build build/minio build/peers/lifeboat ## Measure the S3 and directory tiers beside their peers
 	.venv/bin/cmake --build build/dev --target kvtier_delay_relay

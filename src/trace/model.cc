@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <filesystem>
 #include <initializer_list>
-#include <nlohmann/json.hpp>
+#include <stdexcept>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/filesystem.h"
+#include "trace/json.h"
 
 namespace kvtier::trace {
 namespace {
@@ -16,7 +18,7 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr uint64_t kMaxModelConfigBytes = 16 * kMiB;
-constexpr uint64_t kMaxDimension = 1 << 18;
+constexpr double kMaxDimension = 1 << 18;
 
 struct Attention {
   uint64_t layers = 0;
@@ -50,12 +52,14 @@ uint64_t BytesOfDtype(std::string_view dtype) {
   return dtype.starts_with("fp8") || dtype.starts_with("float8") || dtype == "int8" ? 1 : 0;
 }
 
-/// The first of these that is a sensible size, or 0.
+/// The first of these that is set, or 0. Throws std::invalid_argument if it is no size.
 uint64_t Dimension(const Json& config, std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const auto found = config.find(name);
-    if (found != config.end() && found->is_number_unsigned() && *found <= kMaxDimension)
-      return found->get<uint64_t>();
+    if (!config.contains(name) || config[name].is_null()) continue;
+    const double size = config[name].is_number() ? config[name].get<double>() : -1;
+    if (size < 0 || size > kMaxDimension || size != std::floor(size))
+      throw std::invalid_argument(fmt::format("its {} is {}", name, Shown(config[name])));
+    return static_cast<uint64_t>(size);
   }
   return 0;
 }
@@ -103,23 +107,21 @@ Result<> CountLayers(const Json& config, Attention& attention) {
   return {};
 }
 
-Result<Attention> ReadAttention(const std::filesystem::path& file) {
+Result<Attention> ReadAttention(const std::filesystem::path& file) try {
   std::error_code error;
   if (std::filesystem::file_size(file, error) > kMaxModelConfigBytes)
     return Fail(ErrorCode::kInvalidArgument, "{}", error ? error.message() : "it is too large");
-  const Result<std::string> text = ReadFile(file);
-  KVTIER_TRY(text);
-  const Json top = Json::parse(*text, nullptr, /*allow_exceptions=*/false);
-  if (!top.is_object()) return Fail(ErrorCode::kInvalidArgument, "it is not a JSON object");
+  const Result<Json> top = ReadFile(file).and_then(ParseObject);
+  KVTIER_TRY(top);
   Attention attention;
-  const Json* config = &top;
+  const Json* config = nullptr;
   const auto enter = [&](const Json& level) {
     config = &level;
     for (const char* name : {"torch_dtype", "dtype"}) {
       if (level.contains(name) && level[name].is_string()) attention.dtype = level[name];
     }
   };
-  enter(top);
+  enter(*top);
   for (const char* name : {"thinker_config", "text_config", "llm_config", "language_config"}) {
     if (config->contains(name) && (*config)[name].is_object()) enter((*config)[name]);
   }
@@ -128,6 +130,8 @@ Result<Attention> ReadAttention(const std::filesystem::path& file) {
     attention.values = values;
     return attention;
   });
+} catch (const std::invalid_argument& error) {
+  return Fail(ErrorCode::kInvalidArgument, "{}", error.what());
 }
 
 Result<Attention> FindAttention(const std::string& name) {

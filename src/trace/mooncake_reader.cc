@@ -1,10 +1,10 @@
 #include <cmath>
-#include <nlohmann/json.hpp>
 #include <utility>
 
 #include "base/bytes.h"
 #include "base/error.h"
 #include "block/identity.h"
+#include "trace/json.h"
 #include "trace/readers.h"
 
 namespace kvtier::trace {
@@ -30,11 +30,6 @@ std::optional<double> NumberUpTo(const nlohmann::json& value, double most) {
   if (!value.is_number() || value.get<double>() < 0 || value.get<double>() > most)
     return std::nullopt;
   return value.get<double>();
-}
-
-std::string Shown(const nlohmann::json& value) {
-  if (value.is_structured()) return fmt::format("an {}", value.type_name());
-  return value.dump(-1, ' ', /*ensure_ascii=*/true).substr(0, 40);
 }
 
 class MooncakeReader final : public EventReader {
@@ -83,9 +78,9 @@ class MooncakeReader final : public EventReader {
     // The parser would take a zero byte for the end, and ignore what follows.
     if (line.find('\0') != std::string_view::npos)
       return Broken("this is not UTF-8 text; a trace is JSON lines, or a kvtier recording");
-    const auto request = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!request.is_object())
-      return Broken("it is not one whole JSON object; a trace has a request on each line");
+    const Result<nlohmann::json> parsed = ParseObject(line);
+    if (!parsed) return Broken(parsed.error().message + "; a trace has one request on each line");
+    const nlohmann::json& request = *parsed;
     for (const char* name : {"timestamp", "hash_ids"}) {
       if (!request.contains(name)) return Broken(fmt::format("it has no \"{}\"", name));
     }

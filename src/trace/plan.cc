@@ -20,7 +20,7 @@ namespace {
 constexpr uint64_t kUsualDramBytes = 256 * kGiB;
 constexpr uint64_t kLadderSpan = 128;
 constexpr size_t kMaxPlanRows = 256;
-constexpr uint32_t kMaxPlanThreads = 16;
+constexpr uint64_t kBookBytesPerBlock = 1024;
 
 /// Powers of two, up to the first that holds a node's share of the whole trace.
 std::vector<uint64_t> Ladder(const Workload& workload, uint32_t nodes) {
@@ -56,13 +56,19 @@ std::vector<PlanRow> ChooseRows(const Workload& workload, const PlanOptions& opt
   return rows;
 }
 
-Result<> RunAll(const std::vector<std::function<Result<>()>>& jobs) {
+/// As many as have a core, and room for a pool's books.
+size_t ThreadsFor(const Workload& workload) {
+  const uint64_t pools = PhysicalMemoryBytes() / 2 / (workload.sizes.size() * kBookBytesPerBlock);
+  return std::clamp<uint64_t>(pools, 1, UsableCores());
+}
+
+Result<> RunAll(const std::vector<std::function<Result<>()>>& jobs, size_t threads) {
   std::atomic<size_t> next = 0;
   const auto work = [&]() -> Result<> {
     for (size_t job = next++; job < jobs.size(); job = next++) KVTIER_TRY(jobs[job]());
     return {};
   };
-  std::vector<std::future<Result<>>> workers(std::min(UsableCores(), kMaxPlanThreads));
+  std::vector<std::future<Result<>>> workers(std::min(threads, jobs.size()));
   for (auto& worker : workers) worker = std::async(std::launch::async, work);
   for (auto& worker : workers) KVTIER_TRY(worker.get());
   return {};
@@ -106,7 +112,7 @@ Result<Plan> MakePlan(Workload& workload, const PlanOptions& options) {
     });
   }
   plan.possible_hits = optimal.Hits(UINT64_MAX);
-  KVTIER_TRY(RunAll(jobs));
+  KVTIER_TRY(RunAll(jobs, ThreadsFor(workload)));
   return plan;
 }
 

@@ -16,6 +16,7 @@ class PlanReport {
 
   [[nodiscard]] std::vector<ChartPoint> Points() const {
     std::vector<ChartPoint> points;
+    points.reserve(plan_.rows.size());
     for (const PlanRow& row : plan_.rows) {
       points.push_back({row.dram_bytes, row.disk_bytes, Share(row.ours.hits), Share(row.lru_hits),
                         Share(row.optimal_hits)});
@@ -105,8 +106,9 @@ class PlanReport {
     std::string text;
     if (options_.nodes > 1) {
       text += fmt::format(
-          "{} nodes share this traffic as one pool, with one copy of each block. Sizes and writes "
-          "are each node's.\n",
+          "{} nodes share this traffic, and pool one copy of each block, which a request finds "
+          "from "
+          "any of them.\nSizes and writes are each node's.\n",
           options_.nodes);
     }
     if (options_.engine_cache_bytes == 0) return text;

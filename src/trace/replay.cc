@@ -1,7 +1,5 @@
 #include "trace/replay.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -48,7 +46,7 @@ Config RulesOf(const Config& live) {
 /// Gives each disk tier its folders, if this machine has room for all that would be stored.
 Result<> PlaceTiers(const Workload& workload, const std::vector<std::filesystem::path>& folders,
                     Config& config) {
-  auto memory = static_cast<uint64_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE)) / 4 * 3;
+  uint64_t memory = PhysicalMemoryBytes() / 4 * 3;
   uint64_t disk = 0;
   for (const auto& folder : folders) disk += std::filesystem::space(folder).available;
   for (size_t i = 0; i < config.tiers.size(); ++i) {

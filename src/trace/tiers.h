@@ -1,10 +1,14 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <cstdint>
 
 #include "kvtier/config.h"
 
 namespace kvtier::trace {
+
+inline uint64_t PhysicalMemoryBytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
 /// Memory over disk, with default settings and no paths. A capacity of 0 leaves its tier out.
 inline Config PlainTiers(uint64_t dram_bytes, uint64_t disk_bytes) {

@@ -119,7 +119,9 @@ def test_the_table_and_both_charts_show_each_row(tmp_path):
         (GQA | {"hybrid_override_pattern": "M*"}, "its layers differ"),
         ({"text_config": {"num_hidden_layers": 2}}, "no num_attention_heads"),
         (GQA | {"torch_dtype": "auto"}, "--kv-dtype"),
-        ([], "not a JSON object"),
+        (GQA | {"num_key_value_heads": 8.0}, 128 << 10),
+        (GQA | {"num_key_value_heads": [8, 4]}, "num_key_value_heads is an array"),
+        ([], "not an object"),
     ],
 )
 def test_a_models_config_sizes_a_token(tmp_path, model, expected):

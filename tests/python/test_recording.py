@@ -3,6 +3,7 @@
 import os
 import stat
 import struct
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
@@ -112,6 +113,15 @@ def test_each_call_is_recorded_once_whoever_makes_it(host, file, way):
     replayed = report("replay", file, "--dram", "1M", "--payloads")
     assert (replayed["hits"], replayed["verified_blocks"]) == (2, 3)
     assert replayed["tiers"][0]["used_bytes"] == 0
+
+
+def test_the_calls_of_many_threads_are_all_there(file):
+    chains = [[[f"{n}-{block}" for block in ids] for ids in conversations(150)] for n in range(4)]
+    with kvtier.open(recorded(config(memory_tier()), file)) as store, ThreadPoolExecutor(4) as pool:
+        hits = sum(pool.map(lambda own: serve(store, own, size=64), chains))
+    found = summary(file)
+    assert (found["recorded_hits"], found["dropped_calls"]) == (hits, 0)
+    assert found["asked_blocks"] == 4 * sum(map(len, chains[0]))
 
 
 def test_the_file_is_private_and_has_no_keys_or_payloads(file):

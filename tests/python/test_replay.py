@@ -59,8 +59,10 @@ def test_every_form_of_a_trace_reads_the_same(tmp_path):
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
-        ('{"timestamp": 1, "hash_ids": [1,', "not one whole JSON object"),
-        ("[" * 100_000 + "]" * 100_000, "not one whole JSON object"),
+        ('{"timestamp": 1, "hash_ids": [1,', "ends too early"),
+        ('{"timestamp": 1, "hash_ids": [1]},', "not valid JSON at byte 34"),
+        ('{"timestamp": 1e999, "hash_ids": [1]}', "too large"),
+        ("[" * 100_000 + "]" * 100_000, "a JSON array, and not an object"),
         ('{"timestamp": 1, "hash_ids": [1]}\0 rest', "not UTF-8"),
         ('{"hash_ids": [1]}', 'no "timestamp"'),
         ('{"timestamp": 1}', 'no "hash_ids"'),
@@ -72,7 +74,7 @@ def test_every_form_of_a_trace_reads_the_same(tmp_path):
         ('{"timestamp": 1, "hash_ids": [1], "input_length": []}', '"input_length" is an array'),
         ("x" * 17 * MIB, "longer than 16 MiB"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_broken_line_is_named_by_its_number(line, complaint):
     said = refusal("replay", "-", *SMALL, input=f"{TEXT}\n{line}\n{TEXT}".encode())
@@ -137,6 +139,20 @@ def test_a_live_config_gives_its_rules_and_nothing_of_it_is_touched(host, tmp_pa
         assert far["written_bytes"] > 0
         assert not live.exists()
         assert not list(scratch.iterdir())
+
+
+def test_the_write_budget_goes_by_the_traces_time(tmp_path):
+    def written(gap_ms, *budget):
+        trace = save(tmp_path, conversations(2000), gap_ms=gap_ms)
+        options = "--block-size", "64M", "--dram", "8G", "--disk", "100G", *budget
+        return outcome(trace, *options)["tiers"][1]
+
+    free = written(10_000)
+    budget = "--write-budget", free["written_tb_per_day"] / 2
+    held = written(10_000, *budget)
+    assert 0.3 < held["written_bytes"] / free["written_bytes"] < 0.55
+    assert held["over_budget"] > 0 == free["over_budget"]
+    assert written(100_000, *budget)["written_bytes"] > 0.9 * free["written_bytes"]
 
 
 def test_speed_paces_it_and_an_interrupt_leaves_nothing(tmp_path):

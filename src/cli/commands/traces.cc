@@ -88,6 +88,7 @@ void AddReplay(CLI::App& parent) {
   AddSize(app, "--disk", options.disk_bytes, kMaxSizeArgument, "In place of a config: a disk tier")
       ->excludes("--config");
   std::vector<std::string> policies;
+  policies.reserve(trace::kPolicyNames.size());
   for (const auto& [name, policy] : trace::kPolicyNames) policies.emplace_back(name);
   const auto choose = [&options](const std::string& chosen) {
     for (const auto& [name, policy] : trace::kPolicyNames) {
