@@ -9,6 +9,7 @@
 #include "admin/output.h"
 #include "base/error.h"
 #include "base/token.h"
+#include "cluster/rdma/environment.h"
 #include "host/agreement.h"
 #include "host/client/link.h"
 #include "host/open_pool.h"
@@ -128,6 +129,7 @@ void PrintFindings(const Findings& findings, bool as_json) {
 }  // namespace
 
 Result<> Doctor(const Options& options) {
+  cluster::PrepareForUcx();
   const Result<Config> config = LoadChosenConfig(options);
   KVTIER_TRY(config);
   Findings findings;

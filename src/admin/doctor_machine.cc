@@ -3,11 +3,12 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "admin/findings.h"
 #include "admin/output.h"
+#include "cluster/rdma/rdma.h"
 #include "config/memory_limit.h"
-#include "config/problem.h"
 #include "config/rules.h"
 #include "device/io_queue.h"
 #include "gpu/driver.h"
@@ -59,51 +60,41 @@ Finding ExamineGpus() {
   return {Grade::kOk, "GPU", "the driver sees " + CountText(static_cast<uint64_t>(*count), "GPU")};
 }
 
-void ExamineRdma(const Config& config, Findings& findings) {
-  std::vector<std::string> devices;
-  std::error_code error;
-  for (const auto& entry : std::filesystem::directory_iterator("/sys/class/infiniband", error))
-    devices.push_back(entry.path().filename());
-  const bool reachable = !devices.empty() && std::filesystem::exists("/dev/infiniband", error);
-  const bool wanted =
-      config.cluster && config.cluster->rdma != RdmaUse::kOff && !config.cluster->tls;
-  const bool required = wanted && config.cluster->rdma == RdmaUse::kRequired;
-  const std::vector<std::string_view> names(devices.begin(), devices.end());
-  if (reachable) {
-    findings.push_back({Grade::kOk, "RDMA", "the devices are " + config::Join(names)});
-  } else if (required || (wanted && !devices.empty())) {
-    findings.push_back({required ? Grade::kError : Grade::kWarning, "RDMA",
-                        devices.empty() ? "there is no device" : "/dev/infiniband is missing",
-                        required ? "load the adapter's driver and pass /dev/infiniband to the "
-                                   "container, or set \"rdma: auto\""
-                                 : "load ib_uverbs, and pass /dev/infiniband to the container"});
-  } else {
-    findings.push_back({Grade::kOk, "RDMA",
-                        wanted ? "there is no device, so peers use TCP"
-                               : "there is no device, and none is needed"});
+Finding ExamineRdma(const std::optional<ClusterConfig>& configured) {
+  const bool has_device = cluster::HasRdmaDevice();
+  if (!configured || configured->rdma == RdmaUse::kOff || configured->tls) {
+    return {Grade::kOk, "RDMA",
+            fmt::format("there is {} device, and this config uses none", has_device ? "a" : "no")};
   }
+  ClusterConfig insisting = *configured;
+  const bool required = std::exchange(insisting.rdma, RdmaUse::kRequired) == RdmaUse::kRequired;
+  if (!required && !has_device && insisting.network_devices.empty())
+    return {Grade::kOk, "RDMA", "there is no device, so peers use TCP"};
+  const auto opened = cluster::OpenRdma(insisting, {.tokens = std::make_shared<net::Tokens>()});
+  if (opened) return {Grade::kOk, "RDMA", "UCX opened the devices, and registered memory"};
+  const std::string& message = opened.error().message;
+  return {required ? Grade::kError : Grade::kWarning, "RDMA",
+          required ? message : "peers use TCP, since " + message.substr(message.find("but ") + 4),
+          "install UCX and the adapter's driver, pass /dev/infiniband to the container and check "
+          "network_devices; or set \"rdma: off\""};
+}
 
+Finding ExamineMemlock(const std::optional<ClusterConfig>& cluster) {
   rlimit memlock{};
   getrlimit(RLIMIT_MEMLOCK, &memlock);
-  const bool unlimited = memlock.rlim_cur == RLIM_INFINITY;
-  const bool tight =
-      (required || (wanted && reachable)) && memlock.rlim_cur < MemoryTierBytes(config) + kGiB;
-  findings.push_back(
-      {tight ? Grade::kWarning : Grade::kOk, "memlock",
-       unlimited ? "it is unlimited"
-                 : fmt::format("it is {}{}", BytesText(memlock.rlim_cur),
-                               tight ? ", and RDMA locks the memory that it registers"
-                                     : ", and only RDMA needs more"),
-       tight ? "use `ulimit -l unlimited`, LimitMEMLOCK=infinity, or the capability IPC_LOCK"
-             : ""});
+  if (memlock.rlim_cur == RLIM_INFINITY) return {Grade::kOk, "memlock", "it is unlimited"};
+  const std::string text = "it is " + BytesText(memlock.rlim_cur);
+  if (!cluster || cluster->rdma == RdmaUse::kOff || cluster->tls || !cluster::HasRdmaDevice())
+    return {Grade::kOk, "memlock", text + ", which matters only to RDMA"};
+  return {Grade::kWarning, "memlock", text + ", and RDMA locks memory for each connection",
+          "use `ulimit -l unlimited`, LimitMEMLOCK=infinity, or the capability IPC_LOCK"};
 }
 
 }  // namespace
 
 void ExamineMachine(const Config& config, Findings& findings) {
-  findings.insert(findings.end(),
-                  {ExamineMemoryLimit(config), ExamineUring(config), ExamineGpus()});
-  ExamineRdma(config, findings);
+  findings.insert(findings.end(), {ExamineMemoryLimit(config), ExamineUring(config), ExamineGpus(),
+                                   ExamineRdma(config.cluster), ExamineMemlock(config.cluster)});
 }
 
 }  // namespace kvtier::admin

@@ -122,6 +122,9 @@ def test_the_master_is_called_with_the_nodes_token_and_certificates(host, persis
     assert as_node(0) == {}
     assert "token" in as_node(1, token_file=str(wrong))[f"master {address}"]
     assert as_node(1, tls=False)[f"master {address}"].startswith("error")
+    nowhere = {"tls": False, "network_devices": "absent:1"}
+    assert as_node(1, **nowhere)["RDMA"].startswith("warning: peers use TCP, since ")
+    assert as_node(1, **nowhere, rdma="required")["RDMA"].startswith("error")
 
 
 def test_a_tenant_learns_whether_it_is_let_in(host):

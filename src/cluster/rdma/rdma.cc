@@ -97,11 +97,6 @@ class FallingBack final : public Rdma {
   std::map<uint64_t, TimePoint> shunned_;  // By incarnation: until when.
 };
 
-bool HasRdmaDevice() {
-  std::error_code absent;
-  return !std::filesystem::is_empty(kDeviceFolder, absent) && !absent;
-}
-
 }  // namespace
 
 Result<std::unique_ptr<Rdma>> OpenRdmaOver(net::MakeBypass bypass, uint32_t streams,
@@ -111,6 +106,11 @@ Result<std::unique_ptr<Rdma>> OpenRdmaOver(net::MakeBypass bypass, uint32_t stre
   auto tcp = net::TcpTransport::Open(credentials, streams);
   KVTIER_TRY(tcp);
   return std::make_unique<FallingBack>(std::move(bypass), *std::move(rdma), *std::move(tcp));
+}
+
+bool HasRdmaDevice() {
+  std::error_code absent;
+  return !std::filesystem::is_empty(kDeviceFolder, absent) && !absent;
 }
 
 Result<std::unique_ptr<Rdma>> OpenRdma(const ClusterConfig& config,

@@ -19,6 +19,8 @@ class Rdma : public net::Transport {
   [[nodiscard]] virtual uint64_t read_bytes() const = 0;
 };
 
+bool HasRdmaDevice();
+
 /// Null if the config does not ask for RDMA, or is content without it where there is none. See
 /// PrepareForUcx().
 Result<std::unique_ptr<Rdma>> OpenRdma(const ClusterConfig& config,
