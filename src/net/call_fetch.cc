@@ -140,7 +140,7 @@ class FetchCall {
     const uint64_t bytes = backlog_bytes_;
     const size_t count = backlog_.size();
     lock.unlock();
-    crew_.Recruit(std::min(bytes, count * crew_.ShareOf(0)));
+    crew_.Recruit(bytes, count);
   }
 
   /// A stream that is busy leaves the last parts to those that are not.

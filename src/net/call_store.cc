@@ -80,9 +80,10 @@ class StoreCall {
     std::unique_lock lock(mutex_);
     for (const Item& item : items) backlog_bytes_ += item.offered.size;
     backlog_.insert(backlog_.begin(), items.begin(), items.end());
-    const uint64_t worth = std::min(backlog_bytes_, backlog_.size() * crew_.ShareOf(0));
+    const uint64_t bytes = backlog_bytes_;
+ const size_t count = backlog_.size();
     lock.unlock();
-    crew_.Recruit(worth);
+    crew_.Recruit(bytes, count);
   }
 
   /// A stream that is busy leaves the last blocks to those that are not.

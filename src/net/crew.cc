@@ -14,6 +14,12 @@ constexpr uint64_t kMinShareBytes = 512 * kKiB;
 /// A transport that is closing waits for these connects.
 constexpr auto kHelperConnectTime = std::chrono::seconds(2);
 
+/// With few cores, streams mostly take turns, and each needs more work to be worth its thread.
+uint64_t BytesPerStream() {
+  static const uint64_t kBytes = std::max(kMinShareBytes, (getenv("XB") ? atoi(getenv("XB")) : 8) * kMiB / UsableCores());
+  return kBytes;
+}
+
 }  // namespace
 
 /// Helpers that start late hold it after the call has returned.
@@ -82,8 +88,7 @@ Result<> Crew::Run() {
   return own;
 }
 
-void Crew::Recruit(uint64_t backlog_bytes) {
-  const uint64_t worth = std::min<uint64_t>(backlog_bytes / kMinShareBytes, state_->fleet.streams);
+void Crew::Recruit(uint64_t backlog_bytes, size_t backlog_items) { const uint64_t worth = std::min<uint64_t>({backlog_bytes / BytesPerStream(), backlog_items, state_->fleet.streams});
   for (uint32_t streams = state_->streams; streams < worth; streams = state_->streams) {
     if (state_->streams.compare_exchange_strong(streams, streams + 1) &&
         !state_->fleet.threads.Post([state = state_] { state->Help(); })) {
@@ -95,7 +100,7 @@ void Crew::Recruit(uint64_t backlog_bytes) {
 bool Crew::failed() const { return state_->failed; }
 
 uint64_t Crew::ShareOf(uint64_t backlog_bytes) const {
-  return std::clamp(backlog_bytes / (kPipelineDepth * state_->fleet.streams), kMinShareBytes,
+  return std::clamp(backlog_bytes / (kPipelineDepth * std::max(state_->streams.load(), 1U)), kMinShareBytes,
                     kMaxBatchBytes);
 }
 

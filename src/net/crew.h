@@ -30,8 +30,8 @@ class Crew {
 
   /// Returns the first error, once no stream is at work.
   Result<> Run();
-  /// Adds streams, if `backlog_bytes` is worth more than there are.
-  void Recruit(uint64_t backlog_bytes);
+  /// Adds streams, if the backlog is worth more than there are.
+  void Recruit(uint64_t backlog_bytes, size_t backlog_items);
   /// Whether a stream has failed, so that the others need start nothing new.
   [[nodiscard]] bool failed() const;
   /// How much of the backlog a stream should take at a time, so that all finish together.

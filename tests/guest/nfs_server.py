@@ -4,6 +4,8 @@ import itertools
 import subprocess
 from pathlib import Path
 
+from soft_roce import start_soft_roce
+
 DISK = Path("/srv/disk")
 TCP, RDMA = "vers=4.1", "vers=4.1,proto=rdma,port=20049"
 
@@ -15,18 +17,15 @@ def run(script):
 class Server:
     def __init__(self):
         self._clients = itertools.count(1)
+        start_soft_roce()
         run(f"""
-            modprobe -a nvme ext4 crc32c_generic crc32_generic dummy rdma_rxe nfsd nfsv4 rpcrdma
+            modprobe -a nvme ext4 crc32c_generic nfsd nfsv4 rpcrdma
             until [ -e /dev/nvme0n1 ]; do sleep 0.1; done
             mkfs.ext4 -q /dev/nvme0n1
             mkdir -p {DISK} /var/lib/nfs/v4recovery /run/rpcbind
             mount /dev/nvme0n1 {DISK}
             mkdir {DISK}/squashed
             mount -t tmpfs none {DISK}/squashed
-            ip link add d0 type dummy
-            ip address add 10.0.0.254/24 dev d0
-            ip link set d0 up
-            rdma link add rxe0 type rxe netdev d0
             mount -t nfsd nfsd /proc/fs/nfsd
             touch /var/lib/nfs/etab /var/lib/nfs/rmtab
             exportfs -i -o rw,insecure,no_subtree_check,no_root_squash,fsid=0 '*:{DISK}'

@@ -28,7 +28,7 @@ class NetRdma : public NetRig {
     EXPECT_THAT(Fetch(keys, size), AllAre(Status::kOk)) << Failure();
   }
 
-  static MakeBypass Ucx() { return cluster::OpenUcx("tcp", Names{"lo"}).value(); }
+  static MakeBypass Ucx() { return cluster::OpenUcx({"tcp", {"lo"}, 13}).value(); }
 
   std::unique_ptr<cluster::Rdma> rdma_;
 };

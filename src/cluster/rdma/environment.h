@@ -12,6 +12,11 @@ inline void PrepareForUcx() {
   setenv("UCX_MEM_EVENTS", "no", 0);
   setenv("UCX_WARN_UNUSED_ENV_VARS", "no", 0);
   setenv("UCX_LOG_FILE", "stderr", 0);
+  // Each connection has its own queues, and the default ones take 40 MiB for each device.
+  setenv("UCX_IB_RX_QUEUE_LEN", "128", 0);
+  setenv("UCX_IB_TX_BUFS_GROW", "64", 0);
+  // Above this, the card reads straight from one slot into another.
+  setenv("UCX_RNDV_THRESH", "32k", 0);
 }
 
 }  // namespace kvtier::cluster

@@ -118,7 +118,7 @@ Result<std::unique_ptr<Rdma>> OpenRdma(const ClusterConfig& config,
   if (config.rdma == RdmaUse::kOff || credentials.tls) return nullptr;
   const bool has_device = HasRdmaDevice();
   Result<net::MakeBypass> bypass =
-      has_device ? OpenUcx("rc", config.network_devices)
+      has_device ? OpenUcx({.devices = config.network_devices})
                  : Fail(ErrorCode::kUnavailable, "{} lists no RDMA device", kDeviceFolder);
   if (bypass) return OpenRdmaOver(*std::move(bypass), config.streams, credentials);
   if (config.rdma == RdmaUse::kRequired)

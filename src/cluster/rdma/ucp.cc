@@ -27,14 +27,14 @@ const Result<void*>& UcpLibrary() {
 
 }  // namespace
 
-Result<> LoadUcp() {
+Result<> LoadUcp(unsigned oldest_minor_version) {
   KVTIER_TRY(UcpLibrary());
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
   KVTIER_UCX(ucp_get_version, &major, &minor, &release);
-  if (std::pair(major, minor) >= std::pair(1U, 13U)) return {};
-  return Fail(ErrorCode::kUnavailable, "UCX is {}.{}, and 1.13 or later is needed", major, minor);
+  if (major > 1 || minor >= oldest_minor_version) return {};
+  return Fail(ErrorCode::kUnavailable, "UCX is {}.{}, and 1.{} or later is needed", major, minor, oldest_minor_version);
 }
 
 void* UcpSymbol(const char* name) {

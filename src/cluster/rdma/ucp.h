@@ -10,7 +10,7 @@
 namespace kvtier::cluster {
 
 /// Loads libucp for good, with its signal handlers and memory hooks turned off.
-Result<> LoadUcp();
+Result<> LoadUcp(unsigned oldest_minor_version);
 /// Needs LoadUcp().
 void* UcpSymbol(const char* name);
 

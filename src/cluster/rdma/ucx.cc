@@ -106,10 +106,9 @@ Result<ucp_context_h> NewContext(const std::string& transports, const std::strin
 
 }  // namespace
 
-Result<net::MakeBypass> OpenUcx(const std::string& transports,
-                                std::span<const std::string> devices) {
-  KVTIER_TRY(LoadUcp());
-  const auto context = NewContext(transports, fmt::format("{}", fmt::join(devices, ",")));
+Result<net::MakeBypass> OpenUcx(const UcxOptions& options) {
+  KVTIER_TRY(LoadUcp(options.oldest_minor_version));
+  const auto context = NewContext(options.transports, fmt::format("{}", fmt::join(options.devices, ",")));
   KVTIER_TRY(context);
   const auto fabric = std::make_shared<Fabric>(*context);
   net::MakeBypass make = [fabric]() -> Result<std::unique_ptr<net::Bypass>> {

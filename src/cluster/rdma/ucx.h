@@ -1,15 +1,20 @@
 #pragma once
 
-#include <span>
 #include <string>
+#include <vector>
 
 #include "net/stream.h"
 
 namespace kvtier::cluster {
 
-/// Loads UCX, and returns a maker of streams over these of its transports and devices. No devices
-/// means all. Fails with the reason if they cannot be used.
-Result<net::MakeBypass> OpenUcx(const std::string& transports,
-                                std::span<const std::string> devices);
+struct UcxOptions {
+  std::string transports = "rc";
+  std::vector<std::string> devices{};  ///< Empty means all.
+  /// Over "rc", 1.13 aborts the process if a connection is closed while it is being made.
+  unsigned oldest_minor_version = 14;
+};
+
+/// Loads UCX, and returns a maker of streams. Fails with the reason if there can be none.
+Result<net::MakeBypass> OpenUcx(const UcxOptions& options);
 
 }  // namespace kvtier::cluster
