@@ -10,9 +10,10 @@
 #include <algorithm>
 #include <bit>
 #include <mutex>
+#include <utility>
 
-#include "pool/miniatures.h"
 #include "pool/pool.h"
+#include "pool/simulation.h"
 #include "tier/inventory.h"
 
 namespace kvtier {
@@ -21,6 +22,7 @@ namespace {
 /// What the cache of the present size is meant to hold at most. The largest holds four times that.
 constexpr uint64_t kSampledBlocks = 4096;
 constexpr size_t kMaxSimulatedBlocks = 8 * kSampledBlocks;
+constexpr size_t kMaxQueued = 4 * kSampledBlocks;
 constexpr size_t kRememberedEnds = 4096;
 
 struct PoolSize {
@@ -57,32 +59,58 @@ std::optional<PoolSize> SizeOfPool(Pool& pool, const Config& config) {
   return below;
 }
 
+/// Callers only queue their sampled blocks. Whoever asks for Stats runs the simulation, as
+/// telemetry's thread does every few seconds, unless the queue fills first.
 class Estimator final : public CallObserver {
  public:
-  Estimator(Eviction policy, PoolSize size) : policy_(policy), size_(size) {}
+  Estimator(Eviction policy, PoolSize size) : size_(size), simulation_(policy, size.usual_bytes) {}
 
-  void Observe(const ObservedCall& call) override {
-    const std::scoped_lock lock(mutex_);
-    if (call.kind == CallKind::kPut) Calibrate(call.blocks);
-    if (!caches_) return;  // Until then, nothing says how large a block is.
-    const uint64_t scope_id = call.scope.stamp().id;
-    if (call.kind == CallKind::kLookup) {
-      Lookup(call.blocks, scope_id);
-    } else if (call.kind == CallKind::kPut) {
-      Put(call.blocks, scope_id);
-    } else if (call.kind == CallKind::kClear) {
-      caches_->RemoveIf([&](const auto& block) { return block.scope_id == scope_id; });
-    } else {
-      for (const CalledBlock& block : call.blocks) caches_->Remove(block.digest);
+  void ObserveLookup(const Scope& scope, std::span<const Digest> digests, size_t run) override {
+    std::unique_lock lock(mutex_);
+    if (put_blocks_ == 0) return;  // Nothing says yet how large a block is.
+    SampledCalls::Call call{CallKind::kLookup, shift_, scope.stamp().id};
+    Digest ancestor;
+    for (size_t i = 0; i < digests.size(); ++i) {
+      if (!IsSampled(digests[i], call.shift) || call.blocks == kSampledBlocks) continue;
+      queue_.blocks.push_back({digests[i], mean_size_, call.scope_id});
+      ++call.blocks;
+      if (i >= run) continue;
+      ++call.stored;
+      ancestor = digests[i];
     }
+    // The engine's put will continue from there.
+    if (run > 0) NoteEnd(digests[run - 1], ancestor);
+    unqueued_keys_ += digests.size();
+    if (call.blocks == 0) return;
+    call.keys = std::exchange(unqueued_keys_, 0);
+    Queue(call, lock);
+  }
+
+  void Observe(const ObservedCall& observed) override {
+    std::unique_lock lock(mutex_);
+    const bool puts = observed.kind == CallKind::kPut;
+    if (puts) Calibrate(observed.blocks);
+    SampledCalls::Call call{observed.kind, shift_, observed.scope.stamp().id};
+    Digest previous;
+    Digest ancestor;  // The nearest that is sampled.
+    for (const CalledBlock& block : observed.blocks) {
+      if (block.parent != previous) ancestor = SampledAt(block.parent);
+      previous = block.digest;
+      if (!IsSampled(block.digest, call.shift)) continue;
+      queue_.blocks.push_back(
+          {block.digest, block.size, call.scope_id, std::exchange(ancestor, block.digest)});
+      ++call.blocks;
+    }
+    if (puts) NoteEnd(previous, ancestor);
+    if (call.blocks > 0 || call.kind == CallKind::kClear) Queue(call, lock);
   }
 
   void FillStats(Stats& stats) {
-    const std::scoped_lock lock(mutex_);
-    for (size_t i = 0; i < hits_.size(); ++i) {
-      const uint64_t percent = Miniatures::kPercents[i];
-      stats.estimates.push_back({percent, size_.capacity_bytes * percent / 100,
-                                 static_cast<uint64_t>(keys_), static_cast<uint64_t>(hits_[i])});
+    const std::scoped_lock playing(simulation_mutex_);
+    CatchUp();
+    for (size_t i = 0; i < Miniatures::kPercents.size(); ++i) {
+      Estimate& estimate = stats.estimates.emplace_back(simulation_.EstimateOf(i));
+      estimate.capacity_bytes = size_.capacity_bytes * estimate.capacity_percent / 100;
     }
   }
 
@@ -93,94 +121,56 @@ class Estimator final : public CallObserver {
     Digest sampled;
   };
 
-  [[nodiscard]] bool Samples(Digest digest) const {
-    return (digest.high & ((uint64_t{1} << shift_) - 1)) == 0;
+  void NoteEnd(Digest last, Digest sampled) {
+    ends_[last.low % ends_.size()] = {last.low, sampled};
   }
-  End& EndAt(Digest digest) { return ends_[digest.low % ends_.size()]; }
+
+  [[nodiscard]] Digest SampledAt(Digest last) const {
+    const End& end = ends_[last.low % ends_.size()];
+    return end.last == last.low ? end.sampled : last;
+  }
 
   void Calibrate(std::span<const CalledBlock> blocks) {
+    const bool first = put_blocks_ == 0;
     for (const CalledBlock& block : blocks) put_bytes_ += block.size;
     put_blocks_ += blocks.size();
     mean_size_ = std::max<uint64_t>(put_bytes_ / put_blocks_, 1);
     const int fitting =
         static_cast<int>(std::bit_width(size_.usual_bytes / mean_size_ / kSampledBlocks));
-    // Blocks that were left out cannot be brought back, so a sample that is far too thin starts
-    // again.
-    if (!caches_ || fitting + 3 <= shift_)
-      caches_.emplace(policy_, size_.usual_bytes >> (shift_ = fitting));
+    // A denser sample starts the simulation again, so only one that is far too thin is changed.
+    if (first || fitting > shift_ + 1 || fitting + 3 <= shift_) shift_ = fitting;
   }
 
-  void Thin() {
-    while (caches_->blocks() > kMaxSimulatedBlocks) {
-      caches_->Resize(size_.usual_bytes >> ++shift_);
-      caches_->RemoveIf([&](const auto& block) { return !Samples(block.digest); });
-    }
+  void Queue(const SampledCalls::Call& call, std::unique_lock<std::mutex>& lock) {
+    queue_.calls.emplace_back(call).end = queue_.blocks.size();
+    if (std::max(queue_.calls.size(), queue_.blocks.size()) < kMaxQueued) return;
+    lock.unlock();
+    const std::scoped_lock playing(simulation_mutex_);
+    CatchUp();
   }
 
-  void Lookup(std::span<const CalledBlock> blocks, uint64_t scope_id) {
-    chain_.clear();
-    size_t stored = 0;
-    const CalledBlock* run_end = nullptr;
-    for (const CalledBlock& block : blocks) {
-      if (block.status == Status::kOk) run_end = &block;
-      if (!Samples(block.digest)) continue;
-      if (chain_.size() == kSampledBlocks) break;
-      chain_.push_back({block.digest, mean_size_, scope_id});
-      if (block.status == Status::kOk) ++stored;
-    }
-    // The engine's put will continue from there.
-    if (run_end != nullptr)
-      EndAt(run_end->digest) = {run_end->digest.low,
-                                stored > 0 ? chain_[stored - 1].digest : Digest()};
-    Count(blocks.size(), chain_.empty() ? Miniatures::Hits() : caches_->Lookup(chain_, stored));
-    Thin();
+  /// Needs the simulation's mutex.
+  void CatchUp() {
+    std::unique_lock lock(mutex_);
+    const SampledCalls taken = std::exchange(queue_, {});
+    lock.unlock();
+    simulation_.Play(taken);
+    lock.lock();
+    if (simulation_.blocks() > kMaxSimulatedBlocks && !taken.calls.empty())
+      shift_ = std::max(shift_, taken.calls.back().shift + 1);
   }
 
-  /// Only misses are taken from the sample. Its hits would swing with whether it happens to have
-  /// the few blocks that every prompt begins with.
-  void Count(size_t keys, const Miniatures::Hits& sampled_hits) {
-    const double due = static_cast<double>(keys) / static_cast<double>(uint64_t{1} << shift_);
-    keys_ += due;
-    for (size_t i = 0; i < hits_.size(); ++i) {
-      // A counter cannot fall, so misses beyond this call's share are charged to the next calls.
-      owed_[i] += static_cast<double>(chain_.size() - sampled_hits[i]);
-      const double missed = std::min(owed_[i], due);
-      owed_[i] -= missed;
-      hits_[i] += due - missed;
-    }
-  }
-
-  void Put(std::span<const CalledBlock> blocks, uint64_t scope_id) {
-    Digest previous;
-    Digest ancestor;  // The nearest that is sampled.
-    for (const CalledBlock& block : blocks) {
-      if (block.parent != previous) {
-        const End& end = EndAt(block.parent);
-        ancestor = end.last == block.parent.low ? end.sampled : block.parent;
-      }
-      previous = block.digest;
-      if (!Samples(block.digest)) continue;
-      caches_->Put({block.digest, block.size, scope_id}, ancestor);
-      ancestor = block.digest;
-      Thin();
-    }
-    EndAt(previous) = {previous.low, ancestor};
-  }
-
-  const Eviction policy_;
   const PoolSize size_;
+  std::mutex simulation_mutex_;  // Taken first.
+  Simulation simulation_;
   std::mutex mutex_;
-  std::optional<Miniatures> caches_;
+  SampledCalls queue_;
   int shift_ = 0;
   uint64_t put_bytes_ = 0;
   uint64_t put_blocks_ = 0;
   uint64_t mean_size_ = 1;
+  uint64_t unqueued_keys_ = 0;
   std::array<End, kRememberedEnds> ends_{};
-  std::vector<Miniatures::Block> chain_;
-  // In sampled keys.
-  double keys_ = 0;
-  std::array<double, Miniatures::kPercents.size()> hits_{};
-  std::array<double, Miniatures::kPercents.size()> owed_{};
 };
 
 }  // namespace

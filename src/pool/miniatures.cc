@@ -32,9 +32,7 @@ Miniatures::Hits Miniatures::Lookup(std::span<const Block> chain, size_t stored)
   return hits;
 }
 
-void Miniatures::Put(const Block& block, Digest parent) {
-  Admit(block, Find(block.digest), Find(parent));
-}
+void Miniatures::Put(const Block& block) { Admit(block, Find(block.digest), Find(block.parent)); }
 
 Slot Miniatures::Admit(const Block& block, Slot slot, Slot parent) {
   const uint64_t size = slot == kNoSlot ? block.size : entries_[slot].block.size;

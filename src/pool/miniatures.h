@@ -24,6 +24,7 @@ class Miniatures {
     Digest digest;
     uint64_t size = 0;
     uint64_t scope_id = 0;
+    Digest parent{};  ///< In a put.
   };
 
   /// `bytes` is what the one at 100% holds.
@@ -32,7 +33,7 @@ class Miniatures {
   /// Gives the run that each finds. The real cache had the first `stored` blocks, so each
   /// takes those that it lacks, as it would have from an engine that recomputed them.
   Hits Lookup(std::span<const Block> chain, size_t stored);
-  void Put(const Block& block, Digest parent);
+  void Put(const Block& block);
   void Remove(Digest digest);
   void RemoveIf(const std::function<bool(const Block&)>& match);
   /// It takes effect as blocks come.

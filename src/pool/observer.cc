@@ -11,6 +11,13 @@ uint32_t BitOf(CallKind kind) { return 1U << static_cast<uint32_t>(kind); }
 
 }  // namespace
 
+void CallObserver::ObserveLookup(const Scope& scope, std::span<const Digest> digests, size_t run) {
+  std::vector<CalledBlock> blocks(digests.size());
+  for (size_t i = 0; i < blocks.size(); ++i)
+    blocks[i] = {.digest = digests[i], .status = i < run ? Status::kOk : Status::kMiss};
+  Observe({CallKind::kLookup, scope, blocks});
+}
+
 void Observers::Add(std::shared_ptr<CallObserver> observer, std::initializer_list<CallKind> kinds) {
   uint32_t bits = kinds.size() == 0 ? UINT32_MAX : 0;
   for (const CallKind kind : kinds) bits |= BitOf(kind);
@@ -33,13 +40,15 @@ void Observers::Tell(CallKind kind, const Scope& scope, size_t count, Describe d
 
 bool Observers::Watch(CallKind kind) const { return (kinds_ & BitOf(kind)) != 0; }
 
-void Observers::Lookup(const Scope& scope, Keys keys, std::span<const Digest> known,
+void Observers::Lookup(const Scope& scope, Keys keys, std::vector<Digest>& known,
                        size_t run) const {
-  Tell(CallKind::kLookup, scope, keys.size(), [&](size_t i, CalledBlock& block) {
-    block.digest = i < known.size() ? known[i] : scope.DigestOf(keys[i]);
-    block.status = i < run ? Status::kOk : Status::kMiss;
-    return true;
-  });
+  if (!Watch(CallKind::kLookup) || keys.empty()) return;
+  for (const std::string_view key : keys.subspan(known.size()))
+    known.push_back(scope.DigestOf(key));
+  for (const Entry& entry : entries_) {
+    if ((entry.kinds & BitOf(CallKind::kLookup)) != 0)
+      entry.observer->ObserveLookup(scope, known, run);
+  }
 }
 
 void Observers::Find(const Scope& scope, Keys keys, Probe probe,

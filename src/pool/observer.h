@@ -51,6 +51,9 @@ class CallObserver {
 
   /// Runs on the callers' threads, several at once, and must not wait.
   virtual void Observe(const ObservedCall& call) = 0;
+  /// The same for a lookup that found the first `run`. It calls Observe(), which can take as long
+  /// as the lookup did.
+  virtual void ObserveLookup(const Scope& scope, std::span<const Digest> digests, size_t run);
 };
 
 /// Tells observers of a pool's calls. A kind of call that none has asked for costs one test.
@@ -60,9 +63,9 @@ class Observers {
   void Add(std::shared_ptr<CallObserver> observer, std::initializer_list<CallKind> kinds = {});
 
   [[nodiscard]] bool Watch(CallKind kind) const;
-  /// `known` are the digests of the first keys, which need not be hashed again.
+  /// `known` are the digests of the first keys, and get the rest.
   void Lookup(const Scope& scope, std::span<const std::string_view> keys,
-              std::span<const Digest> known, size_t run) const;
+              std::vector<Digest>& known, size_t run) const;
   void Find(const Scope& scope, std::span<const std::string_view> keys, Probe probe,
             std::span<const Status> statuses) const;
   void Prefetch(const Scope& scope, std::span<const Wanted> blocks) const;
