@@ -149,17 +149,18 @@ void LocalOpener::AddVolume(const std::string& name, std::unique_ptr<Device> dev
 
 std::unique_ptr<Tier> LocalOpener::MakeTier(const TierConfig& tier, Volumes volumes,
                                             bool behind_memory, RemovalLog& log) const {
-  return MakeExtentTier({.config = tier,
-                         .volumes = std::move(volumes),
-                         .policy = PolicyFactoryFor(config_.eviction_policy),
-                         .quotas = QuotasOn(tier, config_),
-                         .grace = {Seconds(config_.shared_evict_grace_s), environment_.clock},
-                         .workers = workers_,
-                         .page_cache = tier.page_cache && !behind_memory,
-                         .stall = Seconds(config_.timeouts.call_s),
-                         .is_current = [&log](ScopeStamp stamp) {
-                           return log.Generation(stamp.id) == stamp.generation;
-                         }});
+  return MakeExtentTier(
+      {.config = tier,
+       .volumes = std::move(volumes),
+       .policy = PolicyFactoryFor(config_.eviction_policy),
+       .quotas = QuotasOn(tier, config_),
+       .grace = {Seconds(config_.shared_evict_grace_s), environment_.clock},
+       .workers = workers_,
+       .page_cache = tier.page_cache && !behind_memory,
+       .stall = Seconds(config_.timeouts.call_s),
+       .is_current =
+           [&log](ScopeStamp stamp) { return log.Generation(stamp.id) == stamp.generation; },
+       .clock = environment_.clock});
 }
 
 }  // namespace kvtier

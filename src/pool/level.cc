@@ -116,7 +116,16 @@ std::vector<Level> PlanLevels(std::span<const TierSlot> slots, const Config& con
                       .promote_after = PromoteAfter(placement, config),
                       .moves_up = placement.promote_mode == PromoteMode::kMove && slot->tier});
   }
-  for (Level& level : levels) PlanOffload(level, levels, open);
+  const auto has_budget = [&](const Level* level) {
+    return std::ranges::any_of(config.tiers, [&](const TierConfig& tier) {
+      return tier.write_budget_tb_per_day && tier.name == open[level->index]->notice.name;
+    });
+  };
+  for (Level& level : levels) {
+    PlanOffload(level, levels, open);
+    level.mends = level.persistent() ? !level.through.empty()
+                                     : std::ranges::any_of(level.through, has_budget);
+  }
   for (Level& level : levels) PlanPromotion(level, levels);
   return levels;
 }

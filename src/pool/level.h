@@ -60,6 +60,8 @@ struct Level {
   /// The hit on which a block is promoted, or 0 for never.
   uint32_t promote_after = 0;
   bool moves_up = false;
+  /// Whether a block that is read here is offered to `through` again, if that lacks it.
+  bool mends = false;
 };
 
 /// A level for each open tier, nearest first. They point at each other, so the vector must not be

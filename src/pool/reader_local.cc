@@ -27,7 +27,7 @@ class Reader::Pass::LocalRead {
     const bool lands = pass_.LandsInFront(level_);
     const bool to_gpu = pass_.KeepsOnGpu(level_);
     const bool by_mover = !lands && !level_.up.empty();
-    const bool mends = tier_.persistent() && !level_.through.empty();
+
     if (lands) promoted_.resize(ops_.size());
     std::vector<ReadOp*> reads;
     reads.reserve(ops_.size());
@@ -38,7 +38,7 @@ class Reader::Pass::LocalRead {
       ReadOp& op = ops_[i];
       if (!op.lease || !pass_.Prepare(level_, *pending_[i], op)) continue;
       const Departure block{digests_[i], pass_.scope_.stamp(), op.lease.size};
-      if (mends) used.push_back(block);
+      if (level_.mends) used.push_back(block);
       const bool rises =
           (lands || to_gpu || by_mover) && !op.ranged && pass_.Rises(level_, digests_[i]);
       if (rises && lands) promoted_[i] = 1;

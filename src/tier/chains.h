@@ -35,6 +35,8 @@ class Chains {
   /// See Tier::FindOrphans(). It lets go of the tier's lock while it asks.
   void FindOrphans(std::unique_lock<std::mutex>& lock, const Finder& find);
 
+  /// Whether a block that is not here has children that are.
+  [[nodiscard]] bool Awaits(Digest digest) const { return waiting_.contains(digest); }
   /// The digest of the block before this one, if that is known.
   [[nodiscard]] Digest ParentOf(Slot slot) const { return table_[policy_.Parent(slot)].digest; }
 

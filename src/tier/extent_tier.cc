@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/stage_timer.h"
+#include "tier/admission.h"
 #include "tier/disk_path.h"
 #include "tier/inventory.h"
 #include "tier/keeper.h"
@@ -42,6 +43,8 @@ class ExtentTier final : public Tier {
         reserver_(inventory_, volumes_),
         recovery_(inventory_, memory_.payloads == nullptr ? volumes_.size() : 0,
                   std::move(options.is_current)) {
+    if (config_.write_budget_tb_per_day)
+      admission_.emplace(inventory_, *config_.write_budget_tb_per_day, std::move(options.clock));
     if (memory_.payloads != nullptr) {
       header_arena_ = HeaderArena(inventory_.limits().heap_bytes, *volumes_.front()->device);
       memory_.headers = header_arena_.data();
@@ -66,6 +69,7 @@ class ExtentTier final : public Tier {
   }
 
   void Find(std::span<const Digest> digests, std::span<uint8_t> found, Probe probe) override {
+    if (admission_ && probe != Probe::kPeek) admission_->NoteUses(digests);
     ForEachListed(
         digests, Serving(),
         [&](size_t i, Slot) {
@@ -83,6 +87,7 @@ class ExtentTier final : public Tier {
   }
 
   void Pin(std::span<const Digest> digests, std::span<Lease* const> leases) override {
+    if (admission_) admission_->NoteUses(digests);
     size_t pinned = 0;
     ForEachListed(digests, Serving(), [&](size_t i, Slot slot) {
       inventory_.Pin(slot, *leases[i]);
@@ -145,9 +150,12 @@ class ExtentTier final : public Tier {
       for (WriteOp* op : ops) op->state = off ? WriteState::kNoRoom : WriteState::kBusy;
       return;
     }
+    std::vector<WriteOp*> admitted;
+    if (admission_) ops = admitted = admission_->Admit(ops);
     Outlet* outlet = outlet_;
     if (reserver_.Reserve(ops, outlet != nullptr && outlet->open()) && outlet != nullptr)
       outlet->Wake();
+    if (admission_) admission_->Settle(ops);
   }
 
   void SpillTo(Outlet* outlet) override {
@@ -371,6 +379,7 @@ class ExtentTier final : public Tier {
     }
     const auto lock = inventory_.Lock();
     inventory_.FillStats(stats);
+    if (admission_) admission_->FillStats(stats);
     return stats;
   }
 
@@ -438,6 +447,7 @@ class ExtentTier final : public Tier {
   TierMemory memory_;
   Inventory inventory_;
   Reserver reserver_;
+  std::optional<Admission> admission_;
   Recovery recovery_;
   std::unique_ptr<DiskPath> disk_;
   std::vector<std::unique_ptr<Keeper>> keepers_;

@@ -22,6 +22,8 @@ struct ExtentTierOptions {
   bool page_cache = false;
   std::chrono::nanoseconds stall{};
   ScopeFilter is_current;
+  /// For the write budget.
+  Clock clock = Now;
 };
 
 /// A tier that is an allocator, an index and a policy over byte-addressed devices.
