@@ -1,11 +1,13 @@
 #include "policy/eviction_policy.h"
 
+#include "policy/adaptive.h"
 #include "policy/lru.h"
 
 namespace kvtier {
 
 std::unique_ptr<EvictionPolicy> MakePolicy(Eviction kind) {
-  return std::make_unique<Lru>(/*follows_chains=*/kind != Eviction::kLru);
+  if (kind == Eviction::kAdaptive) return MakeAdaptivePolicy();
+  return std::make_unique<Lru>(/*follows_chains=*/kind == Eviction::kPrefixAwareLru);
 }
 
 PolicyFactory PolicyFactoryFor(Eviction kind) {

@@ -99,6 +99,7 @@ class Crash : public Rig, public testing::WithParamInterface<bool> {
     ASSERT_THAT(Remove({"b3", "b4"}), AllAre(Status::kOk));
     Promise({}, {"b3", "b4"});
     Doom(Chain("a", 12));
+    Doom({"b5"});  // An orphan goes first.
     PutAndFlush(Chain("c", 14));
     Remove({"a0"});
     Promise({}, {"a0"});
