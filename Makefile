@@ -71,6 +71,9 @@ bench-telemetry: build ## Measure what metrics and the estimates cost
 bench-recording: build ## Measure what recording costs
 	.venv/bin/python benchmarks/bench_recording.py $(ARGS)
 
+bench-policy: build ## Measure hit ratios on TRACES, files in Mooncake's format
+	.venv/bin/python benchmarks/bench_policy.py $(TRACES) $(ARGS)
+
 bench-shared: .venv/models.installed build build/minio build/peers/lifeboat ## Measure the S3 and directory tiers beside their peers
 	.venv/bin/cmake --build build/dev --target kvtier_delay_relay
 	.venv/bin/python benchmarks/bench_shared.py build/dev/kvtier_delay_relay $(ARGS)
