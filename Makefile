@@ -27,7 +27,7 @@ CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
 WORKERS := --numprocesses 4 --dist worksteal
 
-.PHONY: packages $(shell sed -n 's/^\([a-z-]*\):.*\#\# .*/\1/p' Makefile)
+.PHONY: packages $(shell sed -n 's/^\([a-z-]*\):.* [#][#] .*/\1/p' Makefile)
 .NOTPARALLEL:
 
 help: ## List the targets

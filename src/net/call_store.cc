@@ -81,7 +81,7 @@ class StoreCall {
     for (const Item& item : items) backlog_bytes_ += item.offered.size;
     backlog_.insert(backlog_.begin(), items.begin(), items.end());
     const uint64_t bytes = backlog_bytes_;
- const size_t count = backlog_.size();
+    const size_t count = backlog_.size();
     lock.unlock();
     crew_.Recruit(bytes, count);
   }

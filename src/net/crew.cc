@@ -16,7 +16,8 @@ constexpr auto kHelperConnectTime = std::chrono::seconds(2);
 
 /// With few cores, streams mostly take turns, and each needs more work to be worth its thread.
 uint64_t BytesPerStream() {
-  static const uint64_t kBytes = std::max(kMinShareBytes, (getenv("XB") ? atoi(getenv("XB")) : 8) * kMiB / UsableCores());
+  static const uint64_t kBytes =
+      std::max(kMinShareBytes, (getenv("XB") ? atoi(getenv("XB")) : 8) * kMiB / UsableCores());
   return kBytes;
 }
 
@@ -88,7 +89,9 @@ Result<> Crew::Run() {
   return own;
 }
 
-void Crew::Recruit(uint64_t backlog_bytes, size_t backlog_items) { const uint64_t worth = std::min<uint64_t>({backlog_bytes / BytesPerStream(), backlog_items, state_->fleet.streams});
+void Crew::Recruit(uint64_t backlog_bytes, size_t backlog_items) {
+  const uint64_t worth =
+      std::min<uint64_t>({backlog_bytes / BytesPerStream(), backlog_items, state_->fleet.streams});
   for (uint32_t streams = state_->streams; streams < worth; streams = state_->streams) {
     if (state_->streams.compare_exchange_strong(streams, streams + 1) &&
         !state_->fleet.threads.Post([state = state_] { state->Help(); })) {
@@ -100,8 +103,8 @@ void Crew::Recruit(uint64_t backlog_bytes, size_t backlog_items) { const uint64_
 bool Crew::failed() const { return state_->failed; }
 
 uint64_t Crew::ShareOf(uint64_t backlog_bytes) const {
-  return std::clamp(backlog_bytes / (kPipelineDepth * std::max(state_->streams.load(), 1U)), kMinShareBytes,
-                    kMaxBatchBytes);
+  return std::clamp(backlog_bytes / (kPipelineDepth * std::max(state_->streams.load(), 1U)),
+                    kMinShareBytes, kMaxBatchBytes);
 }
 
 }  // namespace kvtier::net

@@ -34,7 +34,8 @@ Result<> LoadUcp(unsigned oldest_minor_version) {
   unsigned release = 0;
   KVTIER_UCX(ucp_get_version, &major, &minor, &release);
   if (major > 1 || minor >= oldest_minor_version) return {};
-  return Fail(ErrorCode::kUnavailable, "UCX is {}.{}, and 1.{} or later is needed", major, minor, oldest_minor_version);
+  return Fail(ErrorCode::kUnavailable, "UCX is {}.{}, and 1.{} or later is needed", major, minor,
+              oldest_minor_version);
 }
 
 void* UcpSymbol(const char* name) {

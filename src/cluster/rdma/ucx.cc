@@ -108,7 +108,8 @@ Result<ucp_context_h> NewContext(const std::string& transports, const std::strin
 
 Result<net::MakeBypass> OpenUcx(const UcxOptions& options) {
   KVTIER_TRY(LoadUcp(options.oldest_minor_version));
-  const auto context = NewContext(options.transports, fmt::format("{}", fmt::join(options.devices, ",")));
+  const auto context =
+      NewContext(options.transports, fmt::format("{}", fmt::join(options.devices, ",")));
   KVTIER_TRY(context);
   const auto fabric = std::make_shared<Fabric>(*context);
   net::MakeBypass make = [fabric]() -> Result<std::unique_ptr<net::Bypass>> {
