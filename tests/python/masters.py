@@ -44,7 +44,7 @@ class Redis:
     def start(self):
         place = "--bind", "127.0.0.1", "--port", self.port, "--dir", self.host.folder
         files = "--save", "", "--dbfilename", f"{self.port}.rdb"
-        self.process = self.host._keep(Process(["redis-server", *place, *files, *self.flags]))
+        self.process = self.host.keep(Process(["redis-server", *place, *files, *self.flags]))
         return any(b"Ready to accept" in line for line in iter(self.process.read_line, b""))
 
     def run(self, line):
@@ -58,7 +58,7 @@ class Master(Process):
         self.host, self.flags = host, flags
         timings = "--reaper-interval", 0.02, "--redis-timeout", redis_timeout_s
         super().__init__([PROGRAM, "master", "--listen", listen, *timings, *flags])
-        host._keep(self)
+        host.keep(self)
         line = self.read_line().decode()
         assert line.startswith("kvtier: master is listening on ")
         self.address = line.split()[-1]
