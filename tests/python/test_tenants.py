@@ -181,6 +181,7 @@ def test_a_tenant_sees_its_own_figures_and_the_owners_user_sees_all(site):
     stats = ann.stats()
     (figures,) = stats["tenants"]
     counts = {"lookup_keys": 3, "lookup_hits": 1, "hits": 1, "misses": 2, "puts": 2, "rejected": 0}
+    counts |= {"read_bytes": 3, "written_bytes": 5}
     tier = {"quota_bytes": 4 * MIB, "used_bytes": 5, "blocks": 2, "evictions": 0}
     tiers = [tier | {"name": name} for name in ("dram", "disk")]
     assert figures == counts | {"name": "ann", "tiers": tiers}
