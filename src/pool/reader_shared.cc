@@ -119,6 +119,7 @@ class Reader::Pass::SharedRead {
       front_->Release(std::array{&block.copy.lease});
       block.copy = {};
       block.mirror = {};
+      block.room.clear();
     }
     if (!pass_.Prepare(level_, *block.wanted, block)) return false;
     block.rises = !block.ranged && pass_.Rises(level_, block.id.digest);
