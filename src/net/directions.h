@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <type_traits>
 #include <vector>
 
 #include "base/log.h"
@@ -38,7 +39,7 @@ inline std::unique_ptr<WorkerPool> MakePeerWorkers() {
 }
 
 /// Calls `step` with each peer and its ops, for all peers at once. Returns the indices of those for
-/// which it failed.
+/// which it failed, and that are to be left out.
 template <typename Op, typename Step>
 std::vector<uint16_t> ForEachPeer(WorkerPool& workers, const Directions& directions,
                                   std::span<Op* const> ops, Step step) {
@@ -51,6 +52,9 @@ std::vector<uint16_t> ForEachPeer(WorkerPool& workers, const Directions& directi
   workers.ParallelFor(shares.size(), [&](size_t i) {
     const Result<> done = shares[i].empty() ? Result<>() : step(directions.peers[i], shares[i]);
     if (done) return;
+    // A peer that will not take one tenant's blocks still serves the others.
+    if (std::is_same_v<Op, WriteOp> && done.error().code == ErrorCode::kUnavailable)
+      return Warn("a put went elsewhere: {}", done.error().message);
     Warn("node \"{}\" is left out until it answers: {}", directions.peers[i].id,
          done.error().message);
     failed[i] = static_cast<uint16_t>(i);

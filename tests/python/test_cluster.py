@@ -195,10 +195,11 @@ def test_a_drained_node_leaves_nothing_behind(cluster):
     assert "75 blocks were copied to other nodes, and 5" in a.command("drain").stdout
     share(b, chain("later"))
     assert (a.stats["state"], a.stats["received"]) == ("draining", 0)
+    share(a, chain("own"))
     assert a.command("drain", "--cancel").returncode == 0
     assert a.stats["state"] == "joined"
     a.stop()
-    assert hits(b.store, keys) == 80
+    assert hits(b.store, keys + chain("own")) == 88
 
 
 def test_namespaces_and_tenants_stay_apart_across_nodes(cluster, tmp_path):
@@ -218,6 +219,34 @@ def test_namespaces_and_tenants_stay_apart_across_nodes(cluster, tmp_path):
         assert hits(red, keys) == 8
         assert red.stats()["cluster"] is None
     assert a.stats["served"] == 8
+
+
+def test_a_peer_that_lacks_a_tenant_takes_none_of_its_blocks_and_is_not_left_out(cluster, capfd):
+    red = {"name": "red", "quota_gb": 1 / 256}
+    a = cluster.node("a", mib=8, affinity="same", host={"tenants": [red]})
+    b = cluster.node("b")
+    store = a.open(tenant="red")
+    assert put(store, chain("c")) == [OK] * 8
+    assert (hits(store, chain("c")), blocks_of(b.store)) == (8, 0)
+    log = capfd.readouterr().err
+    assert "does not list that tenant" in log
+    assert "left out" not in log
+
+
+def test_a_forked_child_leaves_its_parents_connections_to_peers_alone(cluster, host):
+    share(cluster.node("a"), chain("c"))
+    engine = host.engine().open(cluster.node("b", cache_remote_fetches=False).settings)
+    assert engine("hits(store, chain('c'))") == 8
+    engine("from processes import descriptors, in_child")
+    engine(
+        """
+        def let_go():
+            assert not any("socket" in name for name in descriptors(os.getpid()))
+            store.close()
+        """
+    )
+    assert engine("os.waitpid(in_child(let_go), 0)[1]") == 0
+    assert engine("hits(store, chain('c'))") == 8
 
 
 def test_a_second_node_of_the_same_name_stays_alone_and_says_why(cluster, host, tmp_path):

@@ -73,8 +73,11 @@ Result<> Serve(const ServeOptions& options) {
   const Result<net::Credentials> credentials =
       config->cluster ? cluster::CredentialsOf(*config->cluster) : net::Credentials();
   KVTIER_TRY(credentials);
-  const Owner::Extension join = [&](Pool& pool) {
-    return cluster::StartNode(pool, *config, *credentials);
+  const Owner::Extension join = [&](Pool& pool) -> Result<> {
+    if (!config->cluster) return {};
+    auto master = cluster::DialMasters(config->cluster->masters, *credentials);
+    KVTIER_TRY(master);
+    return cluster::StartNode(pool, *config, *credentials, *std::move(master));
   };
   if (options.detach && daemon(/*nochdir=*/0, /*noclose=*/1) != 0)
     return FailErrno("start", "a daemon");

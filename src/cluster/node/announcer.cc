@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "pool/reader_pass.h"
 
 namespace kvtier::cluster {
 namespace {
@@ -26,19 +27,25 @@ Announcer::Announcer(const Context& context, Hooks hooks)
 
 Announcer::~Announcer() { Stop(); }
 
-void Announcer::Start() {
+void Announcer::Start(Deadline patience) {
   for (const auto& tier : context_.pool.stack().tiers()) tier->ReportTo(&journal_);
   thread_ = StartThread("kvtier-announce", [this] { Run(); });
+  std::unique_lock lock(mutex_);
+  changed_.wait_until(lock, patience, [&] { return problem_.has_value(); });
+  changed_.wait(lock, [&] { return problem_ || !catching_up_; });
 }
 
-void Announcer::Stop() {
-  if (!thread_.joinable()) return;
+bool Announcer::Stop() {
+  if (!thread_.joinable()) return false;
   stopping_ = true;
   Wake();
   thread_.join();
   for (const auto& tier : context_.pool.stack().tiers()) tier->ReportTo(nullptr);
-  if (reachable_.exchange(false))
-    (void)context_.master->Leave(context_.self, Now() + kReportPatience);
+  return reachable_.exchange(false);
+}
+
+void Announcer::Leave() const {
+  (void)context_.master->Leave(context_.self, Now() + kReportPatience);
 }
 
 void Announcer::Wake() {
@@ -51,6 +58,11 @@ void Announcer::Suspect() {
   if (reachable_.exchange(false)) Wake();
 }
 
+bool Announcer::steady() const {
+  const TimePoint now = Now();
+  return reachable_ && now >= steady_from_.load() && now < steady_until_.load();
+}
+
 void Announcer::Repeat(std::span<const Digest> digests) {
   for (const Digest& digest : digests) journal_.Note(digest);
 }
@@ -61,6 +73,7 @@ Result<> Announcer::Flush(Deadline deadline) {
   changed_.notify_all();
   if (!changed_.wait_until(lock, deadline, [&] { return flushes_tried_ >= ticket || stopping_; }))
     return Fail(ErrorCode::kTimeout, "the master has not heard of every block in time");
+  if (flushes_tried_ < ticket) return Fail(ErrorCode::kUnavailable, "this node is stopping");
   const std::string problem = problem_.value_or("");
   return problem.empty() ? Result<>() : Fail(ErrorCode::kUnavailable, "{}", problem);
 }
@@ -70,8 +83,10 @@ void Announcer::Run() {
     const uint64_t flushes = flushes_asked_;
     woken_ = false;
     lock.unlock();
+    const TimePoint start = Now();
     Result<> outcome = Fail(ErrorCode::kUnavailable, "this node is out of memory");
     Survive("reporting to the master", [&] { outcome = Attend(); });
+    if (outcome) steady_until_ = start + 2 * heartbeat_ + kReportPatience;
     reachable_ = outcome.has_value();
     lock.lock();
     const std::string problem = outcome ? "" : outcome.error().message;
@@ -100,9 +115,9 @@ Result<> Announcer::Attend() {
   }
   KVTIER_TRY(receipt);
   nodes_ = receipt->nodes;
+  if (in_step_) return hooks_.catch_up(*receipt, false);
   // No peer is sent here for a block that was removed while this node was away.
-  KVTIER_TRY(hooks_.catch_up(*receipt, !in_step_));
-  if (in_step_) return {};
+  KVTIER_TRY(CatchUp(*receipt));
   reachable_ = true;
   receipt = Resync();
   KVTIER_TRY(receipt);
@@ -143,9 +158,21 @@ Result<> Announcer::Join(const Profile& profile, const Load& load) {
   KVTIER_TRY(terms);
   heartbeat_ = std::max(terms->heartbeat, 10 * kPace);
   next_heartbeat_ = Now() + heartbeat_;
+  if (resyncs_.value() > 0) steady_from_ = next_heartbeat_ + kReportPatience / 2;
   placement_ = terms->placement;
   affinity_ = terms->affinity;
   return {};
+}
+
+Result<> Announcer::CatchUp(const Receipt& receipt) {
+  const auto set = [&](bool catching_up) {
+    const std::scoped_lock lock(mutex_);
+    catching_up_ = catching_up;
+    changed_.notify_all();
+  };
+  set(true);
+  const AtExit end([&] { set(false); });
+  return hooks_.catch_up(receipt, true);
 }
 
 Result<Receipt> Announcer::Resync() {

@@ -32,9 +32,11 @@ class Announcer {
   Announcer& operator=(const Announcer&) = delete;
   ~Announcer();
 
-  void Start();
-  /// Leaves the cluster.
-  void Stop();
+  /// Waits for the first try, but past `patience` only while it applies what a master has told of.
+  void Start(Deadline patience);
+  /// Ends the reports. True if the master was answering them.
+  bool Stop();
+  void Leave() const;
 
   /// Waits for one whole try to tell the master all that has happened so far. kUnavailable if that
   /// failed.
@@ -44,6 +46,9 @@ class Announcer {
 
   /// Whether the master is worth asking.
   [[nodiscard]] bool reachable() const { return reachable_; }
+  /// Whether copies may be sent now. A node that has been frozen may have missed removals, and a
+  /// master that has just started may know of no other node.
+  [[nodiscard]] bool steady() const;
   /// Says that it did not answer, so that other calls do not wait for it until it does.
   void Suspect();
 
@@ -61,6 +66,7 @@ class Announcer {
   Result<> Attend();
   Result<Receipt> Report(const Load& load);
   Result<> Join(const Profile& profile, const Load& load);
+  Result<> CatchUp(const Receipt& receipt);
   Result<Receipt> Resync();
   /// Moves the journal into `changed_blocks_`.
   void Collect();
@@ -77,6 +83,8 @@ class Announcer {
   std::atomic<PutPlacement> placement_ = PutPlacement::kMostAvailable;
   std::atomic<PutAffinity> affinity_ = PutAffinity::kLocal;
   std::atomic<uint64_t> nodes_ = 0;
+  std::atomic<TimePoint> steady_from_{};
+  std::atomic<TimePoint> steady_until_{};
   Counter resyncs_;
 
   // Its thread's own.
@@ -91,6 +99,7 @@ class Announcer {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool woken_ = false;
+  bool catching_up_ = false;
   std::atomic<bool> stopping_ = false;
   uint64_t flushes_asked_ = 0;
   uint64_t flushes_tried_ = 0;

@@ -116,6 +116,13 @@ void Atlas::NoteSilent(const Peer& peer) {
   changed_.notify_all();
 }
 
+bool Atlas::AnySilent(std::span<const Peer> peers) {
+  const std::scoped_lock lock(mutex_);
+  return !silent_.empty() && std::ranges::any_of(peers, [&](const Peer& peer) {
+    return ContactFor(peer)->silent.load();
+  });
+}
+
 std::vector<std::string> Atlas::SilentIds() {
   const std::scoped_lock lock(mutex_);
   std::vector<std::string> ids;

@@ -42,6 +42,8 @@ class Atlas {
 
   /// It is probed until it answers, or is no longer wanted.
   void NoteSilent(const Peer& peer);
+  /// Whether one of these very runs is. A node that has restarted is not.
+  bool AnySilent(std::span<const Peer> peers);
   std::vector<std::string> SilentIds();
 
  private:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -16,7 +17,22 @@ namespace {
 constexpr uint64_t kBatchBytes = 32 * kMiB;
 constexpr uint64_t kMaxWaitingBlocks = uint64_t{1} << 20;
 constexpr auto kIdleTime = std::chrono::seconds(10);
+constexpr auto kMasterPause = std::chrono::milliseconds(50);
 constexpr int kSendTries = 2;
+
+using DigestSet = std::unordered_set<Digest, Digest::Hash>;
+
+/// How many of the blocks that were not `sent` this host has, or may have on a drive that is out.
+uint64_t StillHere(const Stack& stack, std::span<const Departure> blocks, const DigestSet& sent) {
+  std::vector<Digest> unsent = DigestsOf(blocks);
+  std::erase_if(unsent, [&](const Digest& digest) { return sent.contains(digest); });
+  std::vector<uint8_t> here(unsent.size());
+  for (const auto& tier : stack.tiers()) {
+    if (!tier->usable() && !tier->skipped()) return unsent.size();
+    tier->Find(unsent, here, Probe::kPeek);
+  }
+  return here.size() - std::ranges::count(here, 0);
+}
 
 }  // namespace
 
@@ -45,7 +61,9 @@ void Courier::Replicate(std::span<const Departure> blocks, uint32_t copies) {
 bool Courier::AwaitReplicas(Deadline deadline) {
   std::unique_lock lock(mutex_);
   const uint64_t last = orders_done_ + orders_.size();
-  return changed_.wait_until(lock, deadline, [&] { return orders_done_ >= last; });
+  changed_.wait_until(lock, deadline,
+                      [&] { return orders_done_ >= last || !announcer_.reachable(); });
+  return orders_done_ >= last;
 }
 
 bool Courier::AwaitBatch(Deadline deadline) {
@@ -64,7 +82,7 @@ void Courier::Run() {
     const Order& order = orders_.front();
     lock.unlock();
     Survive("replicating blocks",
-            [&] { Copy(order.blocks, order.copies, false, Deadline::max()); });
+            [&] { Copy(order.blocks, order.copies, false, Deadline::max(), stopping_); });
     lock.lock();
     waiting_blocks_ -= order.blocks.size();
     orders_.pop_front();
@@ -73,22 +91,34 @@ void Courier::Run() {
   }
 }
 
-size_t Courier::Copy(std::span<const Departure> blocks, uint32_t copies, bool only_copies,
-                     Deadline deadline) {
-  size_t safe = 0;
+net::DrainReport Courier::Copy(std::span<const Departure> blocks, uint32_t copies, bool only_copies,
+                               Deadline deadline, const std::atomic<bool>& stop) {
+  net::DrainReport report;
   const auto size_of = [&](size_t i) { return blocks[i].size; };
   ForEachWindow(blocks.size(), kBatchBytes, size_of, [&](size_t first, size_t count) {
-    const auto lock = LockBy(batch_mutex_, deadline);
-    if (!lock || Now() >= deadline || !announcer_.reachable()) return;
-    ++batches_;
-    const AtExit end([&] { ++batches_; });
-    safe += CopyBatch(blocks.subspan(first, count), copies, only_copies, deadline);
+    while (!stop && Now() < deadline) {
+      if (const auto done =
+              CopyBatch(blocks.subspan(first, count), copies, only_copies, deadline)) {
+        report.copied += done->copied;
+        report.left += done->left;
+        return;
+      }
+      std::unique_lock lock(mutex_);
+      changed_.notify_all();
+      changed_.wait_for(lock, kMasterPause, [&] { return stop.load(); });
+    }
+    report.left += count;
   });
-  return safe;
+  return report;
 }
 
-size_t Courier::CopyBatch(std::span<const Departure> blocks, uint32_t copies, bool only_copies,
-                          Deadline deadline) {
+std::optional<net::DrainReport> Courier::CopyBatch(std::span<const Departure> blocks,
+                                                   uint32_t copies, bool only_copies,
+                                                   Deadline deadline) {
+  const auto lock = LockBy(batch_mutex_, deadline);
+  if (!lock || !announcer_.steady()) return std::nullopt;
+  ++batches_;
+  const AtExit end([&] { ++batches_; });
   Stack& stack = context_.pool.stack();
   uint64_t bytes = 0;
   for (const Departure& block : blocks) bytes += CostOf(block.size);
@@ -103,25 +133,38 @@ size_t Courier::CopyBatch(std::span<const Departure> blocks, uint32_t copies, bo
   std::vector<WriteOp*> ops = cargo.Ops();
   watch.CancelStaleCopies(ops);
   std::erase_if(ops, IsSettled);
-  std::set<const WriteOp*> unsafe(ops.begin(), ops.end());
+  DigestSet sent;
   std::vector<std::string> tried;
   for (int tries = 0; tries < kSendTries && copies > 0 && !ops.empty(); ++tries) {
     PutRequest request = traffic_.RequestFor(ops);
-    std::ranges::copy(tried, std::back_inserter(request.avoid));
-    const auto peers =
-        context_.master->RouteCopies(context_.self, request, copies, MasterPatience(patience()));
+    request.avoid = tried;
+    const auto route = [&] {
+      return context_.master->RouteCopies(context_.self, request, copies,
+                                          MasterPatience(patience()));
+    };
+    auto peers = route();
+    if (peers && traffic_.AvoidSilent(*peers, request)) peers = route();
+    if (!peers && peers.error().code != ErrorCode::kInvalidArgument && tried.empty()) {
+      announcer_.Suspect();
+      return std::nullopt;
+    }
     if (!peers || peers->empty()) break;
     for (const Peer& peer : *peers) {
+      const Deadline limit = patience();
+      // A node that was frozen since it read them may have missed their removal.
+      if (!announcer_.steady()) return std::nullopt;
       const net::Directions directions{{traffic_.Reach(peer)}, std::vector<uint16_t>(ops.size())};
       for (WriteOp* op : ops) op->state = WriteState::kWaiting;
-      traffic_.Send(directions, ops, 0, patience());
+      traffic_.Send(directions, ops, 0, limit);
       traffic_.NoteSent(directions, ops, only_copies);
-      std::erase_if(unsafe, IsSettled);
+      for (const WriteOp* op : ops) {
+        if (IsSettled(op)) sent.insert(op->digest);
+      }
       tried.push_back(peer.id);
       if (copies > 0 && std::ranges::all_of(ops, IsSettled)) --copies;
     }
   }
-  return blocks.size() - unsafe.size();
+  return net::DrainReport{.copied = sent.size(), .left = StillHere(stack, blocks, sent)};
 }
 
 Result<net::DrainReport> Courier::Drain(Deadline deadline, const std::atomic<bool>& stop) {
@@ -150,10 +193,10 @@ Result<net::DrainReport> Courier::Drain(Deadline deadline, const std::atomic<boo
       for (size_t i = 0; i < count; ++i) {
         if (std::ranges::none_of(where->blocks[i], stays)) alone.push_back(some[i]);
       }
-      const size_t copied = Copy(alone, 1, true, deadline);
+      const net::DrainReport done = Copy(alone, 1, true, deadline, stop);
       report.elsewhere += count - alone.size();
-      report.copied += copied;
-      report.left -= count - alone.size() + copied;
+      report.copied += done.copied;
+      report.left -= count - done.left;
     });
   }
   KVTIER_TRY(traffic_.FlushPeers(std::nullopt,

@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <thread>
 
@@ -23,7 +24,7 @@ class Courier {
   ~Courier();
 
   void Replicate(std::span<const Departure> blocks, uint32_t copies);
-  /// Waits for the replicas that have been asked for so far.
+  /// Waits for the replicas that have been asked for so far, but not for a master that is away.
   bool AwaitReplicas(Deadline deadline);
   /// Waits for the batch that is on its way now, and says whether there was one.
   bool AwaitBatch(Deadline deadline);
@@ -37,11 +38,12 @@ class Courier {
   };
 
   void Run();
-  /// Returns how many of the blocks got to some node, or have left this one meanwhile.
-  size_t Copy(std::span<const Departure> blocks, uint32_t copies, bool only_copies,
-              Deadline deadline);
-  size_t CopyBatch(std::span<const Departure> blocks, uint32_t copies, bool only_copies,
-                   Deadline deadline);
+  /// Waits for a master. Blocks that have gone from this node meanwhile are not in the report.
+  net::DrainReport Copy(std::span<const Departure> blocks, uint32_t copies, bool only_copies,
+                        Deadline deadline, const std::atomic<bool>& stop);
+  /// Nothing if it is to be tried again, since no master has said where they go.
+  std::optional<net::DrainReport> CopyBatch(std::span<const Departure> blocks, uint32_t copies,
+                                            bool only_copies, Deadline deadline);
 
   const Context& context_;
   Announcer& announcer_;
@@ -55,7 +57,7 @@ class Courier {
   std::deque<Order> orders_;  // The first is being copied.
   uint64_t waiting_blocks_ = 0;
   uint64_t orders_done_ = 0;
-  bool stopping_ = false;
+  std::atomic<bool> stopping_ = false;
   std::jthread thread_;
 };
 

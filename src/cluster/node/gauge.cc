@@ -45,7 +45,7 @@ void Gauge::MeasureDrives() {
 }
 
 Load Gauge::Read() const {
-  Load load{.used_bytes = queue_ != nullptr ? queue_->queued_bytes() : 0};
+  Load load{.used_bytes = queue_ != nullptr ? queue_->queued_bytes() : 0, .draining = draining_};
   for (size_t i = 0; i < parts_.size(); ++i) {
     const auto& [tier, config] = parts_[i];
     if (!tier->usable()) continue;

@@ -17,8 +17,10 @@ class Gauge {
 
   /// Asks the drives for their free space, which may take a moment.
   void MeasureDrives();
-  /// Sets the capacity and the use.
+  /// All but the metrics.
   [[nodiscard]] Load Read() const;
+  void SetDraining(bool draining) { draining_ = draining; }
+  [[nodiscard]] bool draining() const { return draining_; }
 
  private:
   /// A tier whose blocks are not all copied to a drive below.
@@ -31,6 +33,7 @@ class Gauge {
   /// For each part, the most that its drives have space for.
   std::vector<std::atomic<uint64_t>> limits_;
   WriteBehind* const queue_;
+  std::atomic<bool> draining_ = false;
 };
 
 }  // namespace kvtier::cluster

@@ -50,12 +50,15 @@ class Node final : public net::Network {
         }) {}
   Node(const Node&) = delete;
   Node& operator=(const Node&) = delete;
-  ~Node() override { announcer_.Stop(); }
-
-  void Start() {
-    announcer_.Start();
-    (void)announcer_.Flush(Now() + kJoinPatience);
+  /// Once it has left it is told of no removal, so by then no block may be on its way from here.
+  ~Node() override {
+    const bool joined = announcer_.Stop();
+    server_ = nullptr;
+    courier_.AwaitBatch(Deadline::max());
+    if (joined) announcer_.Leave();
   }
+
+  void Start() { announcer_.Start(Now() + kJoinPatience); }
 
   [[nodiscard]] const net::Credentials& credentials() const override {
     return options_.credentials;
@@ -122,12 +125,12 @@ class Node final : public net::Network {
   }
 
   Result<net::DrainReport> Drain(Deadline deadline, const std::atomic<bool>& stop) override {
-    draining_ = true;
+    gauge_.SetDraining(true);
     KVTIER_TRY(announcer_.Flush(deadline));
     return courier_.Drain(deadline, stop);
   }
   void CancelDrain() override {
-    draining_ = false;
+    gauge_.SetDraining(false);
     (void)announcer_.Flush(Now() + kJoinPatience);
   }
 
@@ -139,7 +142,7 @@ class Node final : public net::Network {
     }
     announcer_.FillStats(stats);
     traffic_.FillStats(stats);
-    if (draining_ && stats.state == "joined") stats.state = "draining";
+    if (gauge_.draining() && stats.state == "joined") stats.state = "draining";
     const std::scoped_lock lock(mutex_);
     stats.address = profile_.peer.address;
     if (server_) server_->FillStats(stats);
@@ -164,7 +167,7 @@ class Node final : public net::Network {
          .missed = [this](std::span<const Digest> digests) { announcer_.Repeat(digests); },
          .received = [this](std::span<const Departure> blocks,
                             uint32_t copies) { courier_.Replicate(blocks, copies); },
-         .takes_blocks = [this] { return !draining_; },
+         .takes_blocks = [this] { return !gauge_.draining(); },
          .bypass = context_.rdma ? context_.rdma->bypass() : nullptr});
     KVTIER_TRY(server);
     const std::scoped_lock lock(mutex_);
@@ -177,7 +180,7 @@ class Node final : public net::Network {
   Load LoadNow(bool heartbeat) {
     if (heartbeat) gauge_.MeasureDrives();
     Load load = gauge_.Read();
-    load.draining = draining_ || context_.pool.stack().bypassed();
+    load.draining |= context_.pool.stack().bypassed();
     if (heartbeat) load.metrics = StatsToJson(context_.pool.GetStats());
     return load;
   }
@@ -231,7 +234,6 @@ class Node final : public net::Network {
   Traffic traffic_;
   Courier courier_;
   Purger purger_;
-  std::atomic<bool> draining_ = false;
   std::mutex mutex_;  // Only the announcer's thread changes these two.
   Profile profile_;
   std::unique_ptr<net::PeerServer> server_;
@@ -253,12 +255,10 @@ Result<net::Credentials> CredentialsOf(const ClusterConfig& cluster) {
                                 cluster.trusted_fabric);
 }
 
-Result<> StartNode(Pool& pool, const Config& config, const net::Credentials& credentials) {
-  if (!config.cluster) return {};
-  auto master = DialMasters(config.cluster->masters, credentials);
-  KVTIER_TRY(master);
-  NodeOptions options{config, credentials, *std::move(master)};
-  const ClusterConfig& cluster = *config.cluster;
+Result<> StartNode(Pool& pool, const Config& config, const net::Credentials& credentials,
+                   std::shared_ptr<Coordinator> master) {
+  NodeOptions options{config, credentials, std::move(master)};
+  const ClusterConfig cluster = config.cluster.value_or(ClusterConfig());
   auto tcp = net::TcpTransport::Open(options.credentials, cluster.streams);
   KVTIER_TRY(tcp);
   auto rdma = OpenRdma(cluster, options.credentials);

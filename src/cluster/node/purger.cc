@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <map>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
@@ -14,8 +13,6 @@
 namespace kvtier::cluster {
 namespace {
 
-/// The file, on each drive, with its place in the log.
-constexpr const char* kMemo = "cluster-removals";
 constexpr size_t kDigestsPerQuestion = 16384;
 /// For a master or a peer, within the longer deadline of a removal.
 constexpr auto kAnswerPatience = std::chrono::seconds(5);
@@ -27,14 +24,18 @@ tl::unexpected<Error> FailBusy() {
   return Fail(ErrorCode::kTimeout, "an earlier removal is still waiting for a drive");
 }
 
+size_t SkippedTiersOf(Pool& pool) {
+  return std::ranges::count_if(pool.stack().tiers(), &Tier::skipped);
+}
+
 }  // namespace
 
 Purger::Purger(const Context& context,
                std::function<bool(std::span<const Digest>, Deadline)> quiesce)
-    : context_(context), quiesce_(std::move(quiesce)) {
-  std::istringstream(context.pool.log().Recall(kMemo, Now() + kAnswerPatience).value_or("")) >>
-      seen_.epoch >> seen_.number;
-}
+    : context_(context),
+      quiesce_(std::move(quiesce)),
+      bookmark_(context.pool.log(), Now() + kAnswerPatience),
+      skipped_tiers_(SkippedTiersOf(context.pool)) {}
 
 Result<std::vector<Peer>> Purger::Others(Deadline deadline) const {
   const auto nodes = context_.master->ListNodes(false, Soon(deadline));
@@ -82,11 +83,11 @@ Result<> Purger::Remove(ScopeStamp stamp, std::span<const Digest> digests, std::
     KVTIER_TRY(place);
     const auto lock = LockBy(mutex_, deadline);
     if (!lock) return FailBusy();
-    NoteApplied(*place, deadline);
     questions.push_back({.kind = Question::kRemove,
                          .stamp = stamp,
                          .place = *place,
                          .digests = {some.begin(), some.end()}});
+    NoteApplied(questions.back(), deadline);
   }
   // A node that joins after this finds them in the log.
   Result<std::vector<Peer>> peers = Others(deadline);
@@ -102,7 +103,8 @@ Result<> Purger::Remove(ScopeStamp stamp, std::span<const Digest> digests, std::
 }
 
 /// A node that has been told may still fetch a copy from one that has not. That one then finds the
-/// block, so it is over after a round in which nobody does.
+/// block, so it is over after a round in which nobody does. The first does not count, since it may
+/// have evicted the block in between.
 Result<> Purger::RemoveSome(std::vector<Peer>& peers, Question question, std::span<uint8_t> found,
                             Deadline deadline) {
   Result<> outcome;
@@ -118,6 +120,7 @@ Result<> Purger::RemoveSome(std::vector<Peer>& peers, Question question, std::sp
     };
     // A peer's replica may have come here since this host's own removal.
     if (round > 0) heard(Obey(question, deadline));
+    again |= round == 0;
     if (auto told = TellAll(peers, question, deadline, heard); !told) outcome = told;
   }
   return outcome;
@@ -151,7 +154,7 @@ Answer Purger::Obey(const Question& question, Deadline deadline) {
     context_.pool.LearnOfClear(question.stamp, deadline);
   } else {
     done = Apply(question.stamp, question.digests, answer.found, deadline);
-    if (done) NoteApplied(question.place, deadline);
+    if (done) NoteApplied(question, deadline);
     for (size_t i = 0; i < answer.found.size(); ++i)
       answer.found[i] |= unreported_.erase(question.digests[i]);
   }
@@ -169,44 +172,27 @@ Result<> Purger::Apply(ScopeStamp stamp, std::span<const Digest> digests, std::s
   return pool.RemoveLocally(stamp, digests, found, deadline);
 }
 
-void Purger::NoteApplied(LogPlace place, Deadline deadline) {
-  if (place.epoch == seen_.epoch && place.number <= seen_.number) return;
-  applied_.insert(place);
-  Advance(place.number == 1 ? LogPlace{place.epoch, 0} : seen_, deadline);
-}
-
-void Purger::Advance(LogPlace seen, Deadline deadline) {
-  while (applied_.contains({seen.epoch, seen.number + 1})) ++seen.number;
-  if (seen == seen_) return;
-  std::erase_if(applied_, [&](LogPlace place) {
-    return place.epoch != seen.epoch || place.number <= seen.number;
-  });
-  {
-    const std::scoped_lock lock(seen_mutex_);
-    seen_ = seen;
-  }
-  // Without it a restart removes the keys once more, which costs only misses.
-  (void)context_.pool.log().Remember(kMemo, fmt::format("{} {}\n", seen.epoch, seen.number),
-                                     deadline);
-}
-
-bool Purger::Behind(const Receipt& receipt) {
-  const LogPlace last = receipt.last_removal;
-  const std::scoped_lock lock(seen_mutex_);
-  return last.number > (last.epoch == seen_.epoch ? seen_.number : 0);
+void Purger::NoteApplied(const Question& removal, Deadline deadline) {
+  bookmark_.NoteRemoval(removal.place, removal.stamp.id);
+  bookmark_.Save(deadline);
 }
 
 Result<> Purger::CatchUp(const Receipt& receipt, bool now) {
-  const auto misses_clears = [this, receipt] {
-    return receipt.generations_hash != HashOf(context_.pool.log().AllGenerations());
+  const LogPlace last = receipt.last_removal;
+  const auto misses_clears = [this, hash = receipt.generations_hash] {
+    return hash != HashOf(context_.pool.log().AllGenerations());
   };
+  const auto has_reminders = [=, this] { return !bookmark_.RemindersFor(last.epoch).empty(); };
   const auto follow = [=, this]() -> Result<> {
     const Deadline deadline = Deadlines(context_.pool.timeouts()).Flush();
     if (misses_clears()) KVTIER_TRY(ExchangeGenerations(deadline));
-    return Behind(receipt) ? ApplyLog(receipt.last_removal, !now, deadline) : Result<>();
+    KVTIER_TRY(NoticeLateTiers(deadline));
+    if (bookmark_.Behind(last)) KVTIER_TRY(ApplyLog(last, !now, deadline));
+    return has_reminders() ? Remind(last.epoch, deadline) : Result<>();
   };
   if (now) return follow();
-  if ((!misses_clears() && !Behind(receipt)) || queued_.exchange(true)) return {};
+  if (!misses_clears() && !bookmark_.Behind(last) && !has_reminders()) return {};
+  if (queued_.exchange(true)) return {};
   // Off the announcer's thread, since a slow drive must not stop the heartbeat.
   if (!follower_.Post([this, follow] {
         Survive("catching up on removals", [&] { (void)follow(); });
@@ -216,33 +202,60 @@ Result<> Purger::CatchUp(const Receipt& receipt, bool now) {
   return {};
 }
 
+Result<> Purger::NoticeLateTiers(Deadline deadline) {
+  const size_t skipped = SkippedTiersOf(context_.pool);
+  if (skipped == skipped_tiers_) return {};
+  const auto lock = LockBy(mutex_, deadline);
+  if (!lock) return FailBusy();
+  skipped_tiers_ = skipped;
+  bookmark_.Rewind();
+  return {};
+}
+
 Result<> Purger::ApplyLog(LogPlace last, bool asked_soon, Deadline deadline) {
   KVTIER_TRY(context_.pool.stack().AwaitRecovery(deadline));
   const auto lock = LockBy(mutex_, deadline);
   if (!lock) return FailBusy();
-  while (Behind({.last_removal = last})) {
-    const Result<Backlog> backlog = context_.master->ListRemovals(seen_, Soon(deadline));
+  while (bookmark_.Behind(last)) {
+    const Result<Backlog> backlog = context_.master->ListRemovals(bookmark_.seen(), Soon(deadline));
     KVTIER_TRY(backlog);
-    Apply(*backlog, asked_soon, deadline);
+    if (const Result<> saved = Apply(*backlog, asked_soon, deadline); !saved) {
+      Warn("another node's removal was not saved: {}", saved.error().message);
+      bookmark_.Hold();
+    }
     const LogPlace reached = backlog->removals.empty() ? last : backlog->removals.back().place;
-    Advance(reached, deadline);
+    bookmark_.NotePage(*backlog, reached);
+    bookmark_.Save(deadline);
     if (reached.epoch != last.epoch) break;  // The log has started again meanwhile.
   }
   return {};
 }
 
-void Purger::Apply(const Backlog& backlog, bool asked_soon, Deadline deadline) {
-  Pool& pool = context_.pool;
-  Result<> saved;
-  for (const uint64_t id : backlog.forgotten) {
-    for (const auto& tier : pool.stack().tiers()) tier->DropScope({id, pool.log().Generation(id)});
+Result<> Purger::Remind(uint64_t epoch, Deadline deadline) {
+  const auto lock = LockBy(mutex_, deadline);
+  if (!lock) return FailBusy();
+  for (Removal& reminder : bookmark_.RemindersFor(epoch)) {
+    const Result<LogPlace> place =
+        context_.master->PostRemoval(reminder.stamp, reminder.digests, Soon(deadline));
+    KVTIER_TRY(place);
+    reminder.place = *place;
+    bookmark_.NoteReminder(reminder);
   }
-  if (!backlog.forgotten.empty()) saved = pool.stack().Sync(SyncScope::kEverything, deadline);
+  bookmark_.Save(deadline);
+  return {};
+}
+
+Result<> Purger::Apply(const Backlog& backlog, bool asked_soon, Deadline deadline) {
+  std::vector<uint64_t> unknown = backlog.forgotten;
   std::map<ScopeStamp, std::vector<Digest>> by_scope;
-  for (const Removal& removal : backlog.removals) {
-    if (!applied_.contains(removal.place))
-      std::ranges::copy(removal.digests, std::back_inserter(by_scope[removal.stamp]));
+  for (const Removal& entry : backlog.removals) {
+    if (Bookmark::IsReminder(entry)) {
+      if (bookmark_.Missed(entry)) unknown.push_back(entry.stamp.id);
+    } else if (!bookmark_.Applied(entry.place)) {
+      std::ranges::copy(entry.digests, std::back_inserter(by_scope[entry.stamp]));
+    }
   }
+  Result<> saved = unknown.empty() ? Result<>() : DropScopes(unknown, deadline);
   for (const auto& [stamp, digests] : by_scope) {
     std::vector<uint8_t> found(digests.size());
     if (auto done = Apply(stamp, digests, found, deadline); !done) saved = done;
@@ -252,7 +265,17 @@ void Purger::Apply(const Backlog& backlog, bool asked_soon, Deadline deadline) {
     }
     quiesce_(digests, deadline);
   }
-  if (!saved) Warn("another node's removal was not saved: {}", saved.error().message);
+  return saved;
+}
+
+Result<> Purger::DropScopes(std::span<const uint64_t> ids, Deadline deadline) {
+  Pool& pool = context_.pool;
+  const bool whole = SkippedTiersOf(pool) == 0;
+  for (const uint64_t id : ids) {
+    for (const auto& tier : pool.stack().tiers()) tier->DropScope({id, pool.log().Generation(id)});
+  }
+  KVTIER_TRY(pool.stack().Sync(SyncScope::kEverything, deadline));
+  return whole ? Result<>() : Fail(ErrorCode::kIo, "a tier is skipped");
 }
 
 }  // namespace kvtier::cluster

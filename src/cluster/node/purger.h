@@ -3,11 +3,11 @@
 #include <atomic>
 #include <functional>
 #include <mutex>
-#include <set>
 #include <span>
 #include <unordered_set>
 
 #include "base/task_queue.h"
+#include "cluster/node/bookmark.h"
 #include "cluster/node/context.h"
 
 namespace kvtier::cluster {
@@ -40,26 +40,28 @@ class Purger {
                    const std::function<void(const Answer&)>& heard) const;
   Result<> RemoveSome(std::vector<Peer>& peers, Question question, std::span<uint8_t> found,
                       Deadline deadline);
-  [[nodiscard]] bool Behind(const Receipt& receipt);
   /// `asked_soon` says that this node is in the cluster, so the remover will tell it too.
   Result<> ApplyLog(LogPlace last, bool asked_soon, Deadline deadline);
+  /// Tells the log of this epoch what earlier ones held.
+  Result<> Remind(uint64_t epoch, Deadline deadline);
+  /// Goes back in the log if a tier has come that lacks some of it.
+  Result<> NoticeLateTiers(Deadline deadline);
   /// These need `mutex_`.
   Result<> Apply(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,
                  Deadline deadline);
-  void Apply(const Backlog& backlog, bool asked_soon, Deadline deadline);
-  void NoteApplied(LogPlace place, Deadline deadline);
-  void Advance(LogPlace seen, Deadline deadline);
+  Result<> Apply(const Backlog& backlog, bool asked_soon, Deadline deadline);
+  Result<> DropScopes(std::span<const uint64_t> ids, Deadline deadline);
+  void NoteApplied(const Question& removal, Deadline deadline);
 
   const Context& context_;
   const std::function<bool(std::span<const Digest>, Deadline)> quiesce_;
   /// Held while a removal or a clear is applied, so that none is applied after its call has
   /// returned.
   std::mutex mutex_;
-  std::set<LogPlace> applied_;  // Beyond `seen_`.
+  Bookmark bookmark_;
+  std::atomic<size_t> skipped_tiers_;
   /// Found here for the log, which can outrun the remover's own question.
   std::unordered_set<Digest, Digest::Hash> unreported_;
-  std::mutex seen_mutex_;  // Changing `seen_` needs both.
-  LogPlace seen_;          // All up to here have been applied.
   std::atomic<bool> queued_ = false;
   TaskQueue follower_{"kvtier-purge", 1};
 };

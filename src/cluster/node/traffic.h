@@ -37,6 +37,9 @@ class Traffic {
 
   void NoteSilent(const net::Directions& directions, std::span<const uint16_t> peers);
   PutRequest RequestFor(std::span<WriteOp* const> ops);
+  /// If the master has chosen a silent peer, makes the request avoid all those and returns true.
+  /// They are not avoided from the first, since a node keeps its id when it restarts.
+  bool AvoidSilent(std::span<const Peer> chosen, PutRequest& request);
   /// `peer`, with `rdma` set if that is the way to it.
   [[nodiscard]] Peer Reach(Peer peer) const;
   Atlas& atlas() { return atlas_; }

@@ -21,15 +21,20 @@ PutRequest Traffic::RequestFor(std::span<WriteOp* const> ops) {
     request.digests.push_back(op->digest);
     request.sizes.push_back(op->block.size);
   }
-  request.avoid = atlas_.SilentIds();
   return request;
+}
+
+bool Traffic::AvoidSilent(std::span<const Peer> chosen, PutRequest& request) {
+  if (!atlas_.AnySilent(chosen)) return false;
+  std::ranges::move(atlas_.SilentIds(), std::back_inserter(request.avoid));
+  return true;
 }
 
 bool Traffic::StaysHere(std::span<WriteOp* const> ops) {
   // A peer may have no drive, or not sync it.
   if (context_.pool.writer().strict() || !announcer_.reachable()) return true;
   if (context_.pool.stack().bypassed()) return true;
-  if (announcer_.affinity() != PutAffinity::kLocal) return false;
+  if (announcer_.affinity() != PutAffinity::kLocal || gauge_.draining()) return false;
   if (Now() < settled_until_.load()) return true;
   Load load = gauge_.Read();
   for (const WriteOp* op : ops) load.used_bytes += op->block.size;
@@ -48,8 +53,11 @@ net::Directions Traffic::DirectPut(std::span<WriteOp* const> ops, Deadline deadl
     if (here[i] == 0) fresh.push_back(ops[i]);
   }
   if (fresh.empty()) return {};
-  const Result<PutRoutes> routes =
-      context_.master->RoutePut(context_.self, RequestFor(fresh), MasterPatience(deadline));
+  PutRequest request = RequestFor(fresh);
+  const Deadline patience = MasterPatience(deadline);
+  Result<PutRoutes> routes = context_.master->RoutePut(context_.self, request, patience);
+  if (routes && AvoidSilent(routes->peers, request))
+    routes = context_.master->RoutePut(context_.self, request, patience);
   if (!routes) announcer_.Suspect();
   if (routes && routes->settled) settled_until_ = Now() + kSettledTime;
   if (!routes || routes->peers.empty()) return {};
@@ -121,6 +129,7 @@ Result<> Traffic::Settle(const DebtKey& key, const Debt& debt, Deadline deadline
   if (context_.IsAlive(debt.peer))
     answer = context_.Ask(debt.peer, {.kind = Question::kFlush, .stamp = {key.first}}, deadline);
   std::string problem = answer ? answer->error : answer.error().message;
+  if (answer && answer->incarnation != debt.peer.incarnation) problem = "it has restarted";
   if (problem.empty() && answer->losses > debt.losses_seen)
     problem = "a drive there is failing or full";
   {
