@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
+#include "base/bytes.h"
 #include "base/error.h"
-#include "pool/recording_format.h"
 
 namespace kvtier {
 namespace {
@@ -18,7 +18,7 @@ constexpr uint64_t kRecordingFloorBytes = 64 * kMiB;
 
 }  // namespace
 
-Result<RecordingFile> RecordingFile::Open(const RecordingConfig& config) {
+Result<RecordingFile> RecordingFile::Open(const RecordingConfig& config, std::string_view mark) {
   const std::string& path = config.path.native();
   auto file = Descriptor::Open(path, O_RDWR | O_CREAT | O_NOFOLLOW | O_NOCTTY);
   KVTIER_TRY(file);
@@ -32,17 +32,21 @@ Result<RecordingFile> RecordingFile::Open(const RecordingConfig& config) {
   if (!S_ISREG(about.st_mode) || about.st_uid != geteuid())
     return Fail(ErrorCode::kIo, "{} is not a plain file of this user's", path);
 
-  recording::Preamble first{.version = recording::kVersion};
-  const ssize_t got = pread(fd, &first, sizeof(first), 0);
+  std::string first(mark.size(), '\0');
+  const ssize_t got = pread(fd, first.data(), first.size(), 0);
   if (got < 0) return FailErrno("read", path);
-  const std::string_view magic(first.magic.data(), std::min<size_t>(got, first.magic.size()));
-  if (!recording::kMagic.starts_with(magic) ||
-      (got == sizeof(first) && first.version != recording::kVersion)) {
-    return Fail(ErrorCode::kIo, "{} is not a recording of format {}; choose another path", path,
-                recording::kVersion);
+  first.resize(got);
+  if (!mark.starts_with(first)) {
+    return Fail(ErrorCode::kIo, "{} is not a recording of this format; choose another path", path);
   }
   if (fchmod(fd, S_IRUSR | S_IWUSR) != 0) return FailErrno("protect", path);
   return RecordingFile(*std::move(file), config, about.st_size);
+}
+
+Result<> RecordingFile::Empty() {
+  if (ftruncate(file_.get(), 0) != 0) return FailErrno("empty", path_);
+  size_ = 0;
+  return {};
 }
 
 Result<> RecordingFile::Append(std::span<const std::byte> bytes) {

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "base/descriptor.h"
@@ -13,11 +15,13 @@ namespace kvtier {
 /// A recording that this process alone may append to. Any method may hang with its disk.
 class RecordingFile {
  public:
-  /// Fails with kUnavailable while another process has it. A file with other contents is refused.
-  static Result<RecordingFile> Open(const RecordingConfig& config);
+  /// Fails with kUnavailable while another process has it. A file that starts with anything but
+  /// `mark` is refused.
+  static Result<RecordingFile> Open(const RecordingConfig& config, std::string_view mark);
 
   /// What `max_bytes` leaves.
   [[nodiscard]] uint64_t room() const { return max_bytes_ - std::min(max_bytes_, size_); }
+  Result<> Empty();
   /// Adds all of the bytes or none. It leaves some of the disk free.
   Result<> Append(std::span<const std::byte> bytes);
 

@@ -46,6 +46,7 @@ struct Gaps {
   uint64_t dropped_calls = 0;
   uint64_t cut_records = 0;
   bool full = false;
+  bool misses = false;  ///< Its writer leaves them out.
 };
 
 class EventReader {

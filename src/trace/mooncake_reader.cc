@@ -77,7 +77,7 @@ class MooncakeReader final : public EventReader {
   Result<> Parse(std::string_view line, Event& event) const {
     // The parser would take a zero byte for the end, and ignore what follows.
     if (line.find('\0') != std::string_view::npos)
-      return Broken("this is not UTF-8 text; a trace is JSON lines, or a kvtier recording");
+      return Broken("this is not UTF-8 text; a trace is JSON lines, a recording, or UMBP's");
     const Result<nlohmann::json> parsed = ParseObject(line);
     if (!parsed) return Broken(parsed.error().message + "; a trace has one request on each line");
     const nlohmann::json& request = *parsed;

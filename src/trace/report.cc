@@ -73,6 +73,8 @@ std::string TraceText(const Workload& workload) {
     text +=
         fmt::format("A token takes {}: {}.\n", BytesText(model.bytes_per_token), model.description);
   const Gaps& gaps = workload.gaps;
+  if (gaps.misses)
+    text += "It has only the calls that succeeded, so ratios are shares of the hits that it had.\n";
   if (gaps.dropped_calls > 0) {
     text += fmt::format("Warning: {} calls were not recorded, since the disk was slow or full.\n",
                         CountText(gaps.dropped_calls));

@@ -32,7 +32,7 @@ void AddPositive(CLI::App& app, const char* name, double& value, const char* hel
 
 void AddTraceSource(CLI::App& app, trace::Source& source) {
   app.add_option("TRACE", source.path,
-                 "A recording, or requests in Mooncake's format; maybe compressed; - for stdin")
+                 "A recording, or a trace of Mooncake's or UMBP's; maybe compressed; - for stdin")
       ->required()
       ->type_name("");
   CLI::Option* model = app.add_option("--model", source.model,
