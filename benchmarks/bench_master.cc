@@ -48,6 +48,7 @@ struct Simulated {
   std::unique_ptr<Coordinator> link;
   std::mutex mutex;
   uint64_t sequence = 0;
+  std::atomic<uint64_t> oldest_block = 0;
 };
 
 class Bench {
@@ -95,7 +96,12 @@ class Bench {
       Measure("locate scattered keys", batch, [&](uint64_t draw) { Locate(draw, batch, true); });
     for (const size_t batch : {128, 1024})
       Measure("report changes", batch, [&](uint64_t draw) { Churn(draw, batch); });
-    Measure("route a put", 128, [&](uint64_t draw) { Route(draw, 128); });
+    const auto route = [&](std::string_view name, PutPlacement placement, PutAffinity affinity) {
+      Measure(name, 128, [&](uint64_t draw) { Route(draw, 128, placement, affinity); });
+    };
+    route("route: same", PutPlacement::kMostAvailable, PutAffinity::kSame);
+    route("route: none, most_available", PutPlacement::kMostAvailable, PutAffinity::kNone);
+    route("route: none, random", PutPlacement::kRandom, PutAffinity::kNone);
   }
 
  private:
@@ -129,24 +135,28 @@ class Bench {
     }
   }
 
-  /// Adds blocks and evicts as many, as a full node does.
+  /// Adds blocks and evicts as many of the oldest, as a full node does.
   void Churn(uint64_t draw, size_t batch) {
     const size_t node = draw % nodes_.size();
-    const uint64_t first = blocks_each_ + (draw >> 32);
+    const uint64_t first = nodes_[node].oldest_block.fetch_add(batch / 2);
     std::vector<Holding> changes(batch);
     for (size_t i = 0; i < batch / 2; ++i) {
-      changes[i] = {DigestOf(node, first + i), kInMemory};
-      changes[batch / 2 + i] = {changes[i].digest, 0};
+      changes[i] = {DigestOf(node, blocks_each_ + first + i), kInMemory};
+      changes[batch / 2 + i] = {DigestOf(node, first + i), 0};
     }
     nodes_[node].Report(changes);
   }
 
-  void Route(uint64_t draw, size_t batch) {
+  void Route(uint64_t draw, size_t batch, PutPlacement placement, PutAffinity affinity) {
     Simulated& node = nodes_[draw % nodes_.size()];
-    PutRequest request{.affinity = PutAffinity::kSame,
+    PutRequest request{.placement = placement,
+                       .affinity = affinity,
                        .sizes = std::vector<uint64_t>(batch, 1 << 20)};
     for (size_t i = 0; i < batch; ++i) request.digests.push_back({draw, i});
-    Must(node.link->RoutePut(node.peer, request, Soon()));
+    const PutRoutes routes = Must(node.link->RoutePut(node.peer, request, Soon()));
+    Require(affinity == PutAffinity::kSame ? routes.peers.size() <= 1
+                                           : !routes.peers.empty() || nodes_.size() < 64,
+            "a put was not routed by its affinity");
   }
 
   void Measure(std::string_view name, size_t batch, const std::function<void(uint64_t)>& call) {

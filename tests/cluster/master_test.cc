@@ -5,6 +5,7 @@
 #include <random>
 
 #include "cluster/master/directory.h"
+#include "cluster/master/placement.h"
 
 namespace kvtier::cluster::master_test {
 
@@ -52,6 +53,31 @@ TEST(BlockDirectoryTest, AgreesWithAMapAsItGrowsShrinksAndIsSwept) {
     }
     ASSERT_TRUE(found == model && spots.all.size() == model.size()) << round;
     ASSERT_TRUE(directory.Count() == census) << round;
+  }
+}
+
+TEST(PlacerTest, ABlockByItselfGoesWhereThereIsRoomWhileThereIsAny) {
+  std::mt19937_64 random(1);
+  for (const PutPlacement placement : {PutPlacement::kMostAvailable, PutPlacement::kRandom}) {
+    std::vector<Candidate> nodes(20);
+    for (Candidate& node : nodes) node = {.capacity_bytes = 2000, .room_bytes = random() % 2000};
+    std::vector<uint64_t> rooms;
+    for (const Candidate& node : nodes) rooms.push_back(node.room_bytes);
+    PutRequest request{.placement = placement, .affinity = PutAffinity::kNone};
+    for (uint64_t i = 0; i < 1000; ++i) {
+      request.digests.push_back({i, 1});
+      request.sizes.push_back(1 + random() % 100);
+    }
+    const Placer::Plan plan = Placer(request, nodes).Route({}, std::vector<Placer::Group>(1000));
+    for (size_t i = 0; i < request.sizes.size(); ++i) {
+      const uint64_t size = request.sizes[i];
+      const uint64_t most = std::ranges::max(rooms);
+      uint64_t& room = rooms.at(plan.blocks.at(i).value());
+      const uint64_t least = placement == PutPlacement::kRandom ? size : most;
+      ASSERT_TRUE(most < size || room >= least) << i;
+      room -= std::min(room, size);
+    }
+    EXPECT_EQ(std::ranges::max(rooms), 0U);
   }
 }
 

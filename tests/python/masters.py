@@ -54,9 +54,11 @@ class Redis:
 
 
 class Master(Process):
-    def __init__(self, host, *flags, listen="127.0.0.1:0", redis_timeout_s=10):
+    def __init__(
+        self, host, *flags, listen="127.0.0.1:0", redis_timeout_s=10, reaper_interval_s=0.02
+    ):
         self.host, self.flags = host, flags
-        timings = "--reaper-interval", 0.02, "--redis-timeout", redis_timeout_s
+        timings = "--reaper-interval", reaper_interval_s, "--redis-timeout", redis_timeout_s
         super().__init__([PROGRAM, "master", "--listen", listen, *timings, *flags])
         host.keep(self)
         line = self.read_line().decode()

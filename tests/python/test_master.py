@@ -3,11 +3,13 @@
 # ruff: noqa: F811
 
 import json
+import os
 import threading
 from collections import Counter
 
 import pytest
 import xxhash
+from chains import chain, put
 from masters import (
     DISK,
     GAP,
@@ -28,7 +30,7 @@ from masters import (
 from processes import eventually
 
 from kvtier import StoreError
-from kvtier.cluster import Tier, UnknownIdError
+from kvtier.cluster import MAX_BATCH, Client, Engine, Tier, UnknownIdError
 
 PATIENT = "--silence", 60, "--expiry", 60
 
@@ -228,6 +230,60 @@ def test_an_id_is_renewed_and_registered_again_after_a_restart(host):
     assert lost.wait(30)
 
 
+def test_a_report_does_not_wait_for_the_renewal_of_a_lost_id(host):
+    router, lost = Master(host).client(), threading.Event()
+    router.register("engine", on_lost=lost.set)
+    router._channel.call("Master/Leave", caller=router._registrations["engine"].profile["peer"])
+    router.report("engine", ["a"], Tier.GPU)
+    assert lost.wait(30)
+    assert [match.node_id for match in router.match(["a"])] == ["engine"]
+
+
+def test_a_displaced_engine_changes_nothing_of_its_heirs(host):
+    master = Master(host)
+    old, new = master.client(), master.client()
+    old.register("engine")
+    old.report("engine", ["old"], Tier.GPU)
+    new.register("engine", "there", tags={"rack": "7"}, displace=True)
+    new.report("engine", ["new"], Tier.GPU)
+    with pytest.raises(UnknownIdError, match="has been taken, at 'there'"):
+        old.report("engine", ["late"], Tier.GPU)
+    with pytest.raises(UnknownIdError, match="has been taken"):
+        old.revoke_all("engine")
+    old.close()
+    (match,) = new.match(["old", "new", "late"])
+    assert match.hashes_by_tier == {Tier.GPU: ["new"]}
+    assert (new.engines(), new.nodes()) == ([Engine("engine", "there", {"rack": "7"})], [])
+    new.report("engine", map(str, range(MAX_BATCH + 1)), Tier.DISK)
+    assert new.match([str(MAX_BATCH)])
+    with pytest.raises(ValueError, match="names 65537 blocks, but the limit is 65536"):
+        new.match(["a"] * (MAX_BATCH + 1))
+
+
+def test_a_router_sees_a_real_nodes_chains_by_tenant_and_namespace(cluster, host, tmp_path):
+    tenants = [{"name": "red", "quota_gb": 1 / 128, "uids": os.getuid()}]
+    sharing = {"tenants": tenants, "tenant_socket": str(tmp_path / "tenants")}
+    node = cluster.node("a", host=sharing, tags={"rack": "7"})
+    router = host.enter_context(Client(cluster.address, timeout_s=30))
+    keys, model = chain("c"), {"model": "é", "tp": 2}
+    own, red = node.open(model), node.open(model, tenant="red")
+    for store, count in (own, 5), (red, 3), (node.store, 2):
+        put(store, keys[:count])
+        store.flush()
+
+    def lengths(*namespace, **options):
+        return [one.blocks for one in router.longest_prefixes(keys, *namespace, **options)]
+
+    assert (lengths(model), lengths(model, tenant="red"), lengths()) == ([5], [3], [2])
+    assert lengths(model, tenant="blue") == lengths("other") == router.match(keys) == []
+    (listed,) = router.nodes()
+    assert (listed.node_id, listed.tags, listed.blocks) == ("a", {"rack": "7"}, 10)
+    own.clear()
+    put(own, keys[:1])
+    own.flush()
+    assert (lengths(model), lengths(model, tenant="red")) == ([1], [3])
+
+
 def digest_of(key, name_space, generation):
     """As docs/format.md has it, for the default tenant."""
     scope = xxhash.xxh3_64_intdigest(name_space, xxhash.xxh3_64_intdigest(b""))
@@ -242,11 +298,11 @@ def test_each_nodes_longest_prefix_follows_the_generation(host, namespace, encod
     master = Master(host, *PATIENT)
     a, b, c = (master.node(name) for name in "abc")
     keys = list("01234")
-    scopes, chain = zip(*(digest_of(key, encoded, 0) for key in keys), strict=True)
-    a.report([chain[0], chain[1], chain[3]])
-    b.report(chain[:4], tiers=DISK)
-    b.report([chain[0], chain[2]])
-    c.report(chain[1:])
+    scopes, run = zip(*(digest_of(key, encoded, 0) for key in keys), strict=True)
+    a.report([run[0], run[1], run[3]])
+    b.report(run[:4], tiers=DISK)
+    b.report([run[0], run[2]])
+    c.report(run[1:])
 
     def prefixes(**options):
         found = a.client.longest_prefixes(keys, namespace, **options)

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 
 import grpc
 import pytest
@@ -13,7 +14,7 @@ from processes import eventually
 from tls import self_signed
 
 from kvtier import ConfigError, StoreError
-from kvtier.cluster import PROTO_DIR, Client, _channel
+from kvtier.cluster import PROTO_DIR, Client, Tier, _channel
 
 PATIENT = "--silence", 60, "--expiry", 60
 BLOCKS = digests(*range(100))
@@ -88,6 +89,57 @@ def test_a_dead_shard_reads_as_misses_and_is_refilled(host, fault):
     assert (node.resync(), node.report(), found(node)) == (IN_STEP, IN_STEP, 100)
 
 
+def test_an_engine_hears_that_a_shard_went_back_and_its_revoked_blocks_stay_gone(host):
+    shards = Redis(host), Redis(host)
+    router = Master(host, *on_redis(*shards), "--engine-expiry", 2).client()
+    lost = threading.Event()
+    router.register("engine", on_lost=lost.set)
+    router.report("engine", BLOCKS, Tier.GPU)
+    shards[1].run("SAVE")
+    router.revoke("engine", BLOCKS, Tier.GPU)
+    shards[1].process.end()
+    assert shards[1].start()
+    assert lost.wait(30)
+    assert router.match(BLOCKS) == []
+
+
+def test_idle_connections_that_redis_closed_cost_no_resync(host):
+    shards = Redis(host), Redis(host)
+    master = Master(host, *on_redis(*shards), *PATIENT, reaper_interval_s=60)
+    node = master.node("a")
+    for shard in shards:
+        assert shard.run("CLIENT KILL TYPE normal") != ":0"
+    assert (node.report(BLOCKS), node.report(), found(node)) == (IN_STEP, IN_STEP, 100)
+
+
+def test_a_full_redis_is_named_and_serves_again_once_it_has_room(host):
+    redis = Redis(host)
+    master = Master(host, *on_redis(redis), *PATIENT)
+    node = master.node("a")
+    redis.run("CONFIG SET maxmemory 1")
+    with pytest.raises(StoreError, match="raise its maxmemory"):
+        node.report(BLOCKS)
+    eventually(lambda: not master.serving())
+    redis.run("CONFIG SET maxmemory 0")
+    eventually(master.serving)
+    assert (node.report(), node.resync(), found(node)) == (GAP, IN_STEP, 100)
+
+
+def test_the_documented_redis_user_is_enough(host, tmp_path):
+    redis = Redis(host)
+    rights = "~kvtier:* +@read +@write +eval +info +time +select"
+    assert redis.run(f"ACL SETUSER kv on >s3cret {rights}") == "+OK"
+    (tmp_path / "password").write_bytes(b"\xef\xbb\xbfs3cret\r\n")
+    url = redis.url.replace("//", "//kv:@") + "/1"
+    master = Master(host, "--redis", url, "--redis-password-file", tmp_path / "password", *PATIENT)
+    node = master.node("a")
+    assert (node.report(BLOCKS), found(node), node.listed()) == (IN_STEP, 100, {"a": 100})
+    node.client.report("a", ["h"], Tier.GPU)
+    node.client.match(["h"], count_hits=True)
+    assert (node.client.hit_counts(["h"]), node.call("PostRemoval").number) == ([1], 1)
+    assert redis.run("ACL LOG") == "*0"
+
+
 def test_redis_is_swept_of_nodes_that_left(host):
     redis = Redis(host)
     master = Master(host, *on_redis(redis), *PATIENT)
@@ -106,7 +158,9 @@ def test_redis_settings_are_checked_and_the_password_is_never_shown(host, tmp_pa
     assert Master(host, "--redis", f"{url}/3").serving()
     flags = "--redis-password-file", tmp_path / "password"
     assert Master(host, *on_redis(redis), *flags).serving()
+    evicting = Redis(host, "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lru")
     for urls, cause in [
+        ([evicting.url], "set maxmemory-policy to noeviction"),
         ([redis.url], "it needs a password"),
         ([redis.url.replace("//", "//:s3cret@")], "refused the password"),
         ([other.url, url], "was shard 1 of 1, and is now given as 2 of 2"),
@@ -165,6 +219,26 @@ def test_calls_need_the_token_and_two_are_valid_in_a_rotation(host, tmp_path):
     assert master.serving()
 
 
+def test_every_published_method_needs_the_token(host):
+    pool, master = _channel._descriptors(), Master(host)
+    services = [pool.FindServiceByName(f"kvtier.cluster.v1.{one}") for one in ("Master", "Router")]
+    with grpc.insecure_channel(master.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        for service in services:
+            for method in service.methods:
+                with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+                    channel.unary_unary(f"/{service.full_name}/{method.name}")(b"", 30)
+                with contextlib.suppress(ValueError):  # Only one that is not served is refused.
+                    master.client()._channel.call(f"{service.name}/{method.name}")
+
+
+def test_a_clients_paths_may_start_with_a_tilde(host, tmp_path, monkeypatch):
+    _, cert = self_signed(tmp_path)
+    shown = "--tls-cert", cert, "--tls-key", tmp_path / "key.pem"
+    master = Master(host, "--token-file", tmp_path / "token", *shown)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert master.client(token_file="~/token", tls={"ca_file": f"~/{cert.name}"}).nodes() == []
+
+
 def test_versions_unknown_methods_and_garbage_are_refused(host, tmp_path, monkeypatch):
     master = Master(host, "--token-file", tmp_path / "token")
     token = "kvtier-token-bin", (tmp_path / "token").read_bytes().strip()
@@ -179,6 +253,10 @@ def test_versions_unknown_methods_and_garbage_are_refused(host, tmp_path, monkey
             with pytest.raises(grpc.RpcError) as failure:
                 channel.unary_unary(f"/kvtier.cluster.v1.Master/{method}")(b"\xff", 30, metadata)
             assert failure.value.code().name == code
+        for way in grpc.Compression.Gzip, grpc.Compression.Deflate:
+            check = channel.unary_unary("/grpc.health.v1.Health/Check")
+            with pytest.raises(grpc.RpcError, match="is disabled"):
+                check(b"\x12\x64" + bytes(100), 30, compression=way)
     monkeypatch.setattr(_channel, "_VERSION", "2")
     with pytest.raises(ConfigError, match=r"versions 1 to 1 .* is 2; upgrade the master"):
         master.client(token_file=tmp_path / "token").match([])

@@ -13,7 +13,17 @@ from kvtier._namespace import NamespaceLike, name_or_fields
 from kvtier._native import ConfigError, StoreError
 from kvtier.cluster._channel import PROTO_DIR, Channel, TlsLike
 
-__all__ = ["MAX_BATCH", "PROTO_DIR", "Client", "Match", "Prefix", "Tier", "UnknownIdError"]
+__all__ = [
+    "MAX_BATCH",
+    "PROTO_DIR",
+    "Client",
+    "Engine",
+    "Match",
+    "Node",
+    "Prefix",
+    "Tier",
+    "UnknownIdError",
+]
 
 Key: TypeAlias = str | bytes
 
@@ -28,7 +38,31 @@ class Tier(enum.IntEnum):
 
 
 class UnknownIdError(StoreError):
-    """The id is neither a node's nor registered."""
+    """The id is neither a node's nor registered, or another process has taken it."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Node:
+    """A node, as it last reported."""
+
+    node_id: str
+    address: str
+    tags: dict[str, str]
+    blocks: int
+    used_bytes: int
+    capacity_bytes: int
+    storage_only: bool
+    draining: bool
+    silent_s: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Engine:
+    """A registered id."""
+
+    node_id: str
+    address: str
+    tags: dict[str, str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,6 +88,7 @@ class Prefix:
 class _Registration:
     profile: dict[str, Any]
     on_lost: Callable[[], object] | None
+    session: int
     ended: threading.Event = dataclasses.field(default_factory=threading.Event)
     # Keeps a renewal from reviving an id that is being given up.
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
@@ -67,6 +102,13 @@ def _listed(keys: Iterable[Key]) -> list[Key]:
 
 def _encoded(keys: Iterable[Key]) -> list[bytes]:
     return [key.encode() if isinstance(key, str) else key for key in _listed(keys)]
+
+
+def _query(keys: Iterable[Key]) -> list[bytes]:
+    encoded = _encoded(keys)
+    if len(encoded) > MAX_BATCH:
+        raise ValueError(f"the call names {len(encoded)} blocks, but the limit is {MAX_BATCH}")
+    return encoded
 
 
 class Client:
@@ -113,8 +155,8 @@ class Client:
     ) -> None:
         """Takes an id that has no storage, and keeps it alive from a thread.
 
-        `displace` takes it from an earlier process. That thread calls `on_lost` when it has had to
-        register the id again, since its blocks must then be reported again.
+        `displace` takes it from an earlier process. `on_lost` is called, on another thread,
+        whenever the master has lost the id's blocks, which must then be reported again.
         """
         peer = {"id": node_id, "address": address, "incarnation": secrets.randbits(64)}
         profile = {"peer": peer, "tags": dict(tags or {})}
@@ -123,22 +165,30 @@ class Client:
             raise StoreError(f"the id {node_id!r} is in use, at {reply.holder.address!r}")
         if earlier := self._registrations.get(node_id):
             earlier.ended.set()
-        registration = self._registrations[node_id] = _Registration(profile, on_lost)
+        registration = self._registrations[node_id] = _Registration(profile, on_lost, reply.session)
         renewal = registration, min(1.0, reply.expiry_ms / 4000)
-        threading.Thread(target=self._renew, args=renewal, name="kvtier-id", daemon=True).start()
+        threading.Thread(
+            target=self._keep_alive, args=renewal, name="kvtier-id", daemon=True
+        ).start()
 
-    def _renew(self, registration: _Registration, interval_s: float) -> None:
+    def _keep_alive(self, registration: _Registration, interval_s: float) -> None:
         while not registration.ended.wait(interval_s):
-            with registration.lock:
-                if registration.ended.is_set():
-                    return
-                try:
-                    reply = self._channel.call("Router/Register", profile=registration.profile)
-                except (StoreError, ConfigError):
-                    continue
-            if reply.fresh and not reply.HasField("holder") and registration.on_lost:
-                # In a thread of its own, so that neither its time nor its failure costs the id.
-                threading.Thread(target=registration.on_lost, daemon=True).start()
+            with contextlib.suppress(StoreError, ConfigError):
+                self._renew(registration)
+
+    def _renew(self, registration: _Registration) -> None:
+        with registration.lock:
+            if registration.ended.is_set():
+                return
+            reply = self._channel.call("Router/Register", profile=registration.profile)
+            if reply.HasField("holder"):
+                raise UnknownIdError(
+                    f"the id {reply.holder.id!r} has been taken, at {reply.holder.address!r}"
+                )
+            lost, registration.session = reply.session != registration.session, reply.session
+        if lost and registration.on_lost:
+            # In a thread of its own, so that neither its time nor its failure costs the id.
+            threading.Thread(target=registration.on_lost, daemon=True).start()
 
     def unregister(self, node_id: str) -> None:
         """Gives up an id that this client registered, with its blocks."""
@@ -159,18 +209,45 @@ class Client:
 
     def _change(self, method: str, node_id: str, tier: Tier | None, hashes: Iterable[Key]) -> None:
         encoded = _encoded(hashes)
+        own = self._registrations.get(node_id)
+        incarnation = own.profile["peer"]["incarnation"] if own else 0
+        fields = {"id": node_id, "incarnation": incarnation, "tier": tier}
         for start in range(0, len(encoded) or 1, MAX_BATCH):
             batch = encoded[start : start + MAX_BATCH]
-            if not self._channel.call(
-                f"Router/{method}", id=node_id, tier=tier, hashes=batch
-            ).known:
+            reply = self._channel.call(f"Router/{method}", hashes=batch, **fields)
+            if own and not reply.known:
+                self._renew(own)
+                reply = self._channel.call(f"Router/{method}", hashes=batch, **fields)
+            if not reply.known:
                 raise UnknownIdError(f"the master knows no {node_id!r}; register it first")
+
+    def nodes(self) -> list[Node]:
+        """By id, with those that are silent and have yet to expire."""
+        return [
+            Node(
+                node.profile.peer.id,
+                node.profile.peer.address,
+                dict(node.profile.tags),
+                node.blocks,
+                node.load.used_bytes,
+                node.load.capacity_bytes,
+                node.profile.storage_only,
+                node.load.draining,
+                node.silent_ms / 1000,
+            )
+            for node in self._channel.call("Master/ListNodes").nodes
+        ]
+
+    def engines(self) -> list[Engine]:
+        """The ids that any client has registered, in order."""
+        listed = self._channel.call("Router/ListEngines").engines
+        return [Engine(one.peer.id, one.peer.address, dict(one.tags)) for one in listed]
 
     def match(self, hashes: Iterable[Key], *, count_hits: bool = False) -> list[Match]:
         """Which engines hold which of these. `count_hits` adds one for each that any holds."""
         asked = _listed(hashes)
         reply = self._channel.call(
-            "Router/MatchBlocks", hashes=_encoded(asked), count_hits=count_hits
+            "Router/MatchBlocks", hashes=_query(asked), count_hits=count_hits
         )
         matches = []
         for match in reply.matches:
@@ -181,7 +258,7 @@ class Client:
 
     def hit_counts(self, hashes: Iterable[Key]) -> list[int]:
         """One for each. The master takes 4,096 at a time, unless its flags say otherwise."""
-        return list(self._channel.call("Router/HitCounts", hashes=_encoded(hashes)).counts)
+        return list(self._channel.call("Router/HitCounts", hashes=_query(hashes)).counts)
 
     def longest_prefixes(
         self, keys: Iterable[Key], namespace: NamespaceLike = "", *, tenant: str = ""
@@ -193,7 +270,5 @@ class Client:
             scope = {"name": parts.encode()}
         else:
             scope = {"mapping": {"fields": dict(parts)}}
-        reply = self._channel.call(
-            "Router/MatchPrefix", tenant=tenant, keys=_encoded(keys), **scope
-        )
+        reply = self._channel.call("Router/MatchPrefix", tenant=tenant, keys=_query(keys), **scope)
         return [Prefix(m.peer.id, m.peer.address, m.blocks, m.memory_blocks) for m in reply.matches]

@@ -83,7 +83,9 @@ def _open(address: str, tls: TlsLike) -> Any:
     if not isinstance(tls, Mapping) or tls.keys() - {*files, "server_name", "mutual"}:
         raise ConfigError("tls is False, or a mapping of ca_file, cert_file, key_file, server_name")
     try:
-        ca, key, cert = (Path(tls[name]).read_bytes() if name in tls else None for name in files)
+        ca, key, cert = (
+            Path(tls[name]).expanduser().read_bytes() if name in tls else None for name in files
+        )
     except OSError as error:
         raise ConfigError(f"tls: {error}") from None
     if bool(key) != bool(cert):
@@ -109,7 +111,8 @@ class Channel:
             raise ConfigError(f"timeout_s is {timeout_s}, but must be above 0")
         _descriptors()
         self._links = [(address, _open(address, tls)) for address in masters]
-        self._token = _native.TokenFile.follow(os.fsencode(token_file or ""))
+        file = Path(token_file).expanduser() if token_file else ""
+        self._token = _native.TokenFile.follow(os.fsencode(file))
         self._timeout_s = timeout_s
         self._current = 0
 

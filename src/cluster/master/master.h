@@ -22,7 +22,7 @@ namespace kvtier::cluster {
 /// The answer to an engine or a router that registers an id.
 struct Enrolment {
   std::optional<Peer> holder;  ///< As in Terms.
-  bool fresh = false;          ///< The master did not know it, and so has none of its blocks.
+  uint64_t session = 0;        ///< Changes whenever the master drops all of the id's blocks.
   std::chrono::milliseconds expiry{};
 };
 
@@ -75,14 +75,17 @@ class Master final : public Coordinator {
   [[nodiscard]] std::string address() const override { return "this process"; }
 
   // For routers. An engine's blocks are kept under a node's id or a registered one, and the calls
-  // that change them return false if there is no such id.
+  // that change them return false if there is no such id, or it is another incarnation's. 0 is
+  // any incarnation.
 
   /// Registers an id with no storage, or renews it. Leave() ends it.
   Result<Enrolment> Enrol(const Profile& profile, bool displace);
+  /// By id.
+  Result<std::vector<Profile>> ListEngines();
   /// `tier` is below kTierKinds.
-  Result<bool> SetEngineBlocks(const std::string& id, Keys hashes, size_t tier, bool held);
+  Result<bool> SetEngineBlocks(const Peer& engine, Keys hashes, size_t tier, bool held);
   /// In every tier, if none is given.
-  Result<bool> RevokeEngineBlocks(const std::string& id, std::optional<size_t> tier);
+  Result<bool> RevokeEngineBlocks(const Peer& engine, std::optional<size_t> tier);
   /// `count_hits` adds one for each distinct hash that some engine holds.
   Result<std::vector<EngineMatch>> MatchEngineBlocks(Keys hashes, bool count_hits);
   Result<std::vector<uint64_t>> HitCounts(Keys hashes);
@@ -103,15 +106,11 @@ class Master final : public Coordinator {
     uint64_t at_ms = 0;
     std::vector<std::string> ids;
   };
-  struct Admission {
-    std::optional<Peer> holder;
-    bool fresh = false;
-  };
 
   Master(const MasterOptions& options, std::unique_ptr<State> state);
 
   /// Gives the id to a node, or to an engine if there is no `load`.
-  Result<Admission> Admit(const Profile& profile, const Load* load, bool displace);
+  Result<Enrolment> Admit(const Profile& profile, const Load* load, bool displace);
   bool Apply(Holder holder, std::span<const Holding> changes);
   /// Null if the spot is dead, silent, or not of the kind that is wanted.
   const Roster::Claim* LiveClaim(const Registry::View& view, Spot spot, bool of_engine) const;

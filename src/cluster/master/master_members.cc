@@ -25,38 +25,44 @@ void Hear(Registrant& who, const Load& load, uint64_t now_ms) {
 
 }  // namespace
 
-Result<Master::Admission> Master::Admit(const Profile& profile, const Load* load, bool displace) {
-  KVTIER_TRY(CheckProfile(profile, load != nullptr));
-  Admission admission;
+Result<Enrolment> Master::Admit(const Profile& profile, const Load* load, bool displace) {
+  const bool stores = load != nullptr;
+  KVTIER_TRY(CheckProfile(profile, stores));
+  Enrolment enrolment;
+  bool is_new = false;
   bool full = false;
   const auto admit = [&](std::optional<Registrant>& who, const Registry::Moment& moment) {
-    admission = {.fresh = !who || !who->Is(profile.peer) || who->stores != (load != nullptr)};
-    full = !who && moment.receipt.nodes >= kMaxNodes;
+    enrolment = {.expiry = options_.engine_expiry};
+    is_new = !who || !who->Is(profile.peer) || who->stores != stores;
+    full = stores && !(who && who->stores) && moment.receipt.nodes >= kMaxNodes;
     // An engine never takes a node's id, since it can report under that id as it is.
-    const bool may_take = who && displace && (load != nullptr || !who->stores);
-    if (who && admission.fresh && !may_take && !who->Expired(moment.now_ms, options_))
-      admission.holder = who->profile.peer;
-    if (full || admission.holder) return false;
-    if (admission.fresh) {
+    const bool may_take = who && displace && (stores || !who->stores);
+    if (who && is_new && !may_take && !who->Expired(moment.now_ms, options_))
+      enrolment.holder = who->profile.peer;
+    if (full || enrolment.holder) return false;
+    // A shard with a new epoch may lack an engine's blocks, or have some that it revoked.
+    if (is_new || (!stores && who->directory_epoch != moment.directory_epoch)) {
       who.emplace();
       for (Holder& holder : who->engine_holders) holder = RandomId(kMaxHolder);
+      who->sequence = stores ? 0 : RandomId();
+      who->directory_epoch = moment.directory_epoch;
     }
+    enrolment.session = who->sequence;
     who->profile = profile;
-    who->stores = load != nullptr;
+    who->stores = stores;
     who->synced = false;
-    Hear(*who, load != nullptr ? *load : Load(), moment.now_ms);
+    Hear(*who, stores ? *load : Load(), moment.now_ms);
     return true;
   };
-  KVTIER_TRY(registry_.Update(profile.peer.id, admit,
-                              load != nullptr ? load->metrics : std::string_view()));
+  KVTIER_TRY(registry_.Update(profile.peer.id, admit, stores ? load->metrics : std::string_view()));
   if (full) return Fail(ErrorCode::kConfig, "a cluster has at most {} nodes", kMaxNodes);
-  if (admission.fresh && !admission.holder) Tally(&MasterStats::joins);
-  return admission;
+  if (stores && is_new && !enrolment.holder) Tally(&MasterStats::joins);
+  return enrolment;
 }
 
 Result<Terms> Master::Join(const Profile& profile, const Load& load, bool displace, Deadline) {
   KVTIER_TRY(CheckLoad(load));
-  const Result<Admission> admission = Admit(profile, &load, displace);
+  const Result<Enrolment> admission = Admit(profile, &load, displace);
   KVTIER_TRY(admission);
   return Terms{admission->holder, options_.heartbeat, options_.placement, options_.affinity};
 }

@@ -29,16 +29,30 @@ Result<> CheckTierKind(size_t tier) {
   return Fail(ErrorCode::kInvalidArgument, "the tier must be GPU, memory or disk");
 }
 
+bool SpeaksFor(const Peer& engine, const std::optional<Registrant>& who) {
+  return who && (engine.incarnation == 0 || who->Is(engine));
+}
+
 }  // namespace
 
 Result<Enrolment> Master::Enrol(const Profile& profile, bool displace) {
-  const Result<Admission> admission = Admit(profile, nullptr, displace);
-  KVTIER_TRY(admission);
-  return Enrolment{admission->holder, admission->fresh, options_.engine_expiry};
+  return Admit(profile, nullptr, displace);
 }
 
-Result<bool> Master::SetEngineBlocks(const std::string& id, Keys hashes, size_t tier, bool held) {
-  KVTIER_TRY(CheckId(id));
+Result<std::vector<Profile>> Master::ListEngines() {
+  const Result<Registry::View> view = registry_.Read();
+  KVTIER_TRY(view);
+  std::vector<Profile> engines;
+  for (const Roster::Seat& seat : view->roster->seats()) {
+    if (!seat.who.stores && !seat.who.Silent(view->now_ms, options_))
+      engines.push_back(seat.who.profile);
+  }
+  std::ranges::sort(engines, {}, [](const Profile& one) { return std::string_view(one.peer.id); });
+  return engines;
+}
+
+Result<bool> Master::SetEngineBlocks(const Peer& engine, Keys hashes, size_t tier, bool held) {
+  KVTIER_TRY(CheckId(engine.id));
   KVTIER_TRY(CheckTierKind(tier));
   KVTIER_TRY(CheckRouterKeys(hashes));
   std::vector<Holding> changes;
@@ -46,8 +60,8 @@ Result<bool> Master::SetEngineBlocks(const std::string& id, Keys hashes, size_t 
     changes.push_back({digest, static_cast<uint8_t>(held ? 1 << tier : 0)});
   bool known = false;
   bool applied = true;
-  KVTIER_TRY(registry_.Update(id, [&](auto& who, const Registry::Moment& moment) {
-    known = who.has_value();
+  KVTIER_TRY(registry_.Update(engine.id, [&](auto& who, const Registry::Moment& moment) {
+    known = SpeaksFor(engine, who);
     if (!known) return false;
     applied = Apply(who->engine_holders[tier], changes);
     // It renews an engine's id, but not so often that an engine's threads race to.
@@ -59,12 +73,12 @@ Result<bool> Master::SetEngineBlocks(const std::string& id, Keys hashes, size_t 
   return known;
 }
 
-Result<bool> Master::RevokeEngineBlocks(const std::string& id, std::optional<size_t> tier) {
-  KVTIER_TRY(CheckId(id));
+Result<bool> Master::RevokeEngineBlocks(const Peer& engine, std::optional<size_t> tier) {
+  KVTIER_TRY(CheckId(engine.id));
   KVTIER_TRY(CheckTierKind(tier.value_or(0)));
   bool known = false;
-  KVTIER_TRY(registry_.Update(id, [&](auto& who, const Registry::Moment&) {
-    known = who.has_value();
+  KVTIER_TRY(registry_.Update(engine.id, [&](auto& who, const Registry::Moment&) {
+    known = SpeaksFor(engine, who);
     for (size_t i = 0; known && i < kTierKinds; ++i) {
       if (tier.value_or(i) == i) who->engine_holders[i] = RandomId(kMaxHolder);
     }

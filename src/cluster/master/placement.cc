@@ -1,10 +1,36 @@
 #include "cluster/master/placement.h"
 
 #include <algorithm>
+#include <queue>
 
 #include "cluster/master/mix.h"
 
 namespace kvtier::cluster {
+
+/// Draws among fixed weights by a binary search.
+class Placer::Lottery {
+ public:
+  struct Entry {
+    uint32_t candidate = 0;
+    uint64_t weight = 0;
+    double end = 0;  ///< The sum of the weights up to here.
+  };
+
+  void Add(uint32_t candidate, uint64_t weight) {
+    total_ += static_cast<double>(weight);
+    entries_.push_back({candidate, weight, total_});
+  }
+  [[nodiscard]] bool empty() const { return entries_.empty(); }
+  /// `draw` is from [0, 1).
+  [[nodiscard]] const Entry& At(double draw) const {
+    return *std::ranges::upper_bound(entries_.begin(), entries_.end() - 1, draw * total_, {},
+                                     &Entry::end);
+  }
+
+ private:
+  std::vector<Entry> entries_;
+  double total_ = 0;
+};
 
 Placer::Placer(const PutRequest& request, std::span<Candidate> candidates)
     : request_(request), candidates_(candidates), draws_(Mix(request.digests.front(), 1)) {
@@ -82,6 +108,72 @@ void Placer::Give(Choice choice, uint64_t bytes) {
   node.given_bytes += bytes;
 }
 
+/// Chooses as Pick() does among all that are able, for one block after another, without looking at
+/// every node for each.
+class Placer::Spreader {
+ public:
+  explicit Spreader(Placer& placer)
+      : placer_(placer),
+        smallest_bytes_(std::max<uint64_t>(std::ranges::min(placer.request_.sizes), 1)) {
+    for (const uint32_t i : placer.able_) by_capacity_.Add(i, placer.candidates_[i].capacity_bytes);
+    Survey();
+  }
+
+  /// The caller gives the block to the choice before it asks again.
+  Choice Next(uint64_t bytes) {
+    const Choice choice = is_random() ? ByRoom(bytes) : Roomiest(bytes);
+    if (choice || by_capacity_.empty()) return choice;
+    return by_capacity_.At(placer_.Draw()).candidate;
+  }
+
+ private:
+  using Rank = std::pair<uint64_t, uint32_t>;  ///< Room, and the complement of an index.
+
+  [[nodiscard]] bool is_random() const {
+    return placer_.request_.placement == PutPlacement::kRandom;
+  }
+  [[nodiscard]] uint64_t RoomOf(uint32_t i) const { return placer_.candidates_[i].room_bytes; }
+
+  void Survey() {
+    by_room_ = {};
+    for (const uint32_t i : placer_.able_) {
+      if (RoomOf(i) < smallest_bytes_) continue;
+      is_random() ? by_room_.Add(i, RoomOf(i)) : void(ranks_.emplace(RoomOf(i), ~i));
+    }
+  }
+
+  // Room only shrinks, so a rank is put right when it comes to the top.
+  Choice Roomiest(uint64_t bytes) {
+    while (!ranks_.empty() && ranks_.top().first >= bytes) {
+      const uint32_t i = ~ranks_.top().second;
+      if (ranks_.top().first == RoomOf(i)) return i;
+      ranks_.pop();
+      ranks_.emplace(RoomOf(i), ~i);
+    }
+    return std::nullopt;
+  }
+
+  // A draw is kept in proportion to the room that is left of what was surveyed.
+  Choice ByRoom(uint64_t bytes) {
+    if (by_room_.empty()) return std::nullopt;
+    for (int tries = 0; tries < 8; ++tries) {
+      const Lottery::Entry& entry = by_room_.At(placer_.Draw());
+      const uint64_t room = RoomOf(entry.candidate);
+      if (room >= bytes &&
+          placer_.Draw() * static_cast<double>(entry.weight) < static_cast<double>(room))
+        return entry.candidate;
+    }
+    Survey();
+    return placer_.WithRoom(placer_.able_, bytes);
+  }
+
+  Placer& placer_;
+  const uint64_t smallest_bytes_;
+  Lottery by_capacity_;
+  Lottery by_room_;
+  std::priority_queue<Rank> ranks_;
+};
+
 Placer::Plan Placer::Route(const Group& parent_holders, std::span<const Group> holders) {
   if (request_.affinity == PutAffinity::kLocal) return RouteLocal(parent_holders);
   uint64_t new_bytes = 0;
@@ -89,13 +181,15 @@ Placer::Plan Placer::Route(const Group& parent_holders, std::span<const Group> h
     new_bytes += holders[i].empty() ? request_.sizes[i] : 0;
   Plan plan;
   Choice home;
+  std::optional<Spreader> spreader;
+  if (request_.affinity == PutAffinity::kNone) spreader.emplace(*this);
   for (size_t i = 0; i < holders.size(); ++i) {
     if (!holders[i].empty()) {
       plan.blocks.push_back(Nearest(holders[i]));
       continue;
     }
-    if (request_.affinity == PutAffinity::kNone) {
-      home = Pick(able_, request_.sizes[i]);
+    if (spreader) {
+      home = spreader->Next(request_.sizes[i]);
     } else if (!home) {
       const Group& before = i == 0 ? parent_holders : holders[i - 1];
       home = Nearest(Where(before, [](const Candidate&) { return true; }));

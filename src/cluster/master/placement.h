@@ -44,6 +44,9 @@ class Placer {
   Group Copies(const Group& parent_holders, const Group& first_holders, uint32_t count);
 
  private:
+  class Lottery;
+  class Spreader;
+
   Plan RouteLocal(const Group& parent_holders);
   template <typename Test>
   Group Where(const Group& group, Test test) const;

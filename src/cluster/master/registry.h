@@ -39,9 +39,9 @@ struct Registrant {
   Holder holder = 0;  ///< Of the blocks in its store. Each resync has another.
   std::array<Holder, kTierKinds> engine_holders{};
   bool synced = false;
-  bool missed = false;  ///< A shard that was down lacks some of its changes.
-  uint64_t sequence = 0;
-  uint64_t directory_epoch = 0;  ///< When its resync began.
+  bool missed = false;           ///< A shard that was down lacks some of its changes.
+  uint64_t sequence = 0;         ///< Of a node's last report, or an engine's session.
+  uint64_t directory_epoch = 0;  ///< When its resync, or its session, began.
 };
 
 /// The numbers that the table keeps beside the registrants, by the first byte of their keys.

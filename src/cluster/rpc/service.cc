@@ -132,10 +132,20 @@ Result<> OnRegister(Master& master, const v1::RegisterRequest& request, v1::Regi
   const Result<Enrolment> enrolment = master.Enrol(Read(request.profile()), request.displace());
   KVTIER_TRY(enrolment);
   if (enrolment->holder) Write(*enrolment->holder, *reply.mutable_holder());
-  reply.set_fresh(enrolment->fresh);
+  reply.set_session(enrolment->session);
   reply.set_expiry_ms(enrolment->expiry.count());
   return {};
 }
+
+Result<> OnListEngines(Master& master, const v1::ListEnginesRequest& /*request*/,
+                       v1::ListEnginesReply& reply) {
+  const Result<std::vector<Profile>> engines = master.ListEngines();
+  KVTIER_TRY(engines);
+  for (const Profile& engine : *engines) Write(engine, *reply.add_engines());
+  return {};
+}
+
+Peer EngineOf(const v1::BlocksRequest& request) { return {request.id(), request.incarnation()}; }
 
 /// Anything but a tier is out of the range that the master takes.
 size_t KindOf(v1::Tier tier) { return static_cast<size_t>(tier) - v1::TIER_GPU; }
@@ -143,14 +153,14 @@ size_t KindOf(v1::Tier tier) { return static_cast<size_t>(tier) - v1::TIER_GPU; 
 template <bool kHeld>
 Result<> OnSetBlocks(Master& master, const v1::BlocksRequest& request, v1::BlocksReply& reply) {
   return master
-      .SetEngineBlocks(request.id(), KeysOf(request.hashes()), KindOf(request.tier()), kHeld)
+      .SetEngineBlocks(EngineOf(request), KeysOf(request.hashes()), KindOf(request.tier()), kHeld)
       .map([&](bool known) { reply.set_known(known); });
 }
 
 Result<> OnRevokeAll(Master& master, const v1::BlocksRequest& request, v1::BlocksReply& reply) {
   std::optional<size_t> kind;
   if (request.tier() != v1::TIER_UNSPECIFIED) kind = KindOf(request.tier());
-  return master.RevokeEngineBlocks(request.id(), kind).map([&](bool known) {
+  return master.RevokeEngineBlocks(EngineOf(request), kind).map([&](bool known) {
     reply.set_known(known);
   });
 }
@@ -228,6 +238,7 @@ Method FindMethod(const std::string& name) {
       Entry<OnPostRemoval>(kMasterService, "PostRemoval"),
       Entry<OnListRemovals>(kMasterService, "ListRemovals"),
       Entry<OnRegister>(kRouterService, "Register"),
+      Entry<OnListEngines>(kRouterService, "ListEngines"),
       Entry<OnSetBlocks<true>>(kRouterService, "ReportBlocks"),
       Entry<OnSetBlocks<false>>(kRouterService, "RevokeBlocks"),
       Entry<OnRevokeAll>(kRouterService, "RevokeAll"),

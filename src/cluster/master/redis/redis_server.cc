@@ -1,6 +1,7 @@
 #include "cluster/master/redis/redis_server.h"
 
 #include <hiredis/hiredis.h>
+#include <poll.h>
 
 #include <algorithm>
 #include <charconv>
@@ -57,6 +58,12 @@ RedisServer::Reply NextReply(redisContext& context) {
 std::string_view TroubleOf(const redisContext& context) {
   return context.err == REDIS_ERR_IO && errno == EAGAIN ? "it did not answer in time"
                                                         : context.errstr;
+}
+
+/// Servers and proxies close connections that stay idle, which is no sign of trouble.
+bool WasClosed(const redisContext& idle) {
+  pollfd watched{.fd = idle.fd, .events = POLLIN};
+  return poll(&watched, 1, 0) > 0;
 }
 
 bool StartsWithAny(std::string_view text, std::initializer_list<std::string_view> starts) {
@@ -133,7 +140,7 @@ Result<RedisServer::Connection> RedisServer::Write(const Command& command) {
     connection = std::move(idle_.back());
     idle_.pop_back();
   }
-  if (!*connection) connection = Connect();
+  if (!*connection || WasClosed(**connection)) connection = Connect();
   KVTIER_TRY(connection);
   if (!Transmit(**connection, command)) return Failure(TroubleOf(**connection));
   return connection;

@@ -275,6 +275,7 @@ Result<std::unique_ptr<State>> OpenRedisState(const RedisOptions& options, bool 
   Result<std::string> password =
       options.password_file.empty() ? "" : ReadFile(options.password_file);
   if (!password) return Fail(ErrorCode::kConfig, "{}", password.error().message);
+  if (password->starts_with("\xEF\xBB\xBF")) password->erase(0, 3);
   password->erase(password->find_last_not_of("\r\n") + 1);
   std::vector<RedisUrl> urls;
   for (const std::string& text : options.urls) {

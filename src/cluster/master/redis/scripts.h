@@ -18,6 +18,10 @@ namespace kvtier::cluster::lua {
 /// that has restarted, or a replica that has taken over, may have an older copy, so it gets a new
 /// epoch too. The script always writes, so that it fails where other writes would.
 inline constexpr std::string_view kProbe = R"(
+local memory = redis.call('INFO', 'memory')
+if string.find(memory, 'maxmemory_policy:allkeys') and not string.find(memory, 'maxmemory:0') then
+  return redis.error_reply('KVTIER it may evict the directory; set maxmemory-policy to noeviction')
+end
 local run = string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') or ''
 local meta = redis.call('HMGET', KEYS[1], 'epoch', 'run', 'place')
 if meta[3] and meta[3] ~= ARGV[2] then
