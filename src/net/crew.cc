@@ -16,8 +16,7 @@ constexpr auto kHelperConnectTime = std::chrono::seconds(2);
 
 /// With few cores, streams mostly take turns, and each needs more work to be worth its thread.
 uint64_t BytesPerStream() {
-  static const uint64_t kBytes =
-      std::max(kMinShareBytes, (getenv("XB") ? atoi(getenv("XB")) : 8) * kMiB / UsableCores());
+  static const uint64_t kBytes = std::max(kMinShareBytes, 8 * kMiB / UsableCores());
   return kBytes;
 }
 

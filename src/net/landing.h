@@ -7,7 +7,7 @@
 namespace kvtier::net {
 
 /// Bytes that move with one system call, and are checked while they are in the CPU's cache.
-inline const uint64_t kStrideBytes = (getenv("XS") ? atoi(getenv("XS")) : 256) * kKiB;
+inline constexpr uint64_t kStrideBytes = 256 * kKiB;
 
 /// Where one chunk is to go. Either place may hold only some of it, or none.
 struct Landing {
