@@ -1,5 +1,6 @@
 #include "cluster/rpc/links.h"
 
+#include <absl/synchronization/mutex.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
 #include <grpcpp/security/credentials.h>
@@ -18,6 +19,10 @@ using std::chrono::milliseconds;
 
 /// What a master gets for a health check, or for a call that another could take.
 constexpr milliseconds kPatience{1000};
+
+/// Debian builds Abseil with its debugging on, which walks the stack whenever gRPC takes a lock.
+[[maybe_unused]] const bool kLocksAreUnwatched =
+    (absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore), true);
 
 std::chrono::system_clock::time_point OnWallClock(Deadline deadline) {
   const auto left = std::min<Deadline::duration>(deadline - Now(), std::chrono::hours(24));
