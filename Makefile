@@ -62,6 +62,10 @@ bench-master: build ## Measure the cluster's master, in memory and on Redis
 	@scripts/apt-install redis-server
 	.venv/bin/python benchmarks/bench_master.py build/dev/kvtier_bench_master $(ARGS)
 
+bench-cluster: build build/peers/mooncake ## Measure gets and puts between two nodes, beside their peers
+	@scripts/apt-install iperf3 iproute2 libibverbs1 openssl redis-server
+	.venv/bin/python benchmarks/bench_cluster.py $(ARGS)
+
 bench-placement: build ## Measure moves between tiers
 	.venv/bin/python benchmarks/bench_placement.py $(ARGS)
 
@@ -124,7 +128,7 @@ test-engine-%: .venv/models.installed build build/engines/%/installed
 
 bench-engines: $(patsubst benchmarks/bench_%.py,bench-engine-%,$(wildcard $(ENGINES:%=benchmarks/bench_%.py))) ## Measure the adapters beside their peers
 
-build/peers/lifeboat: scripts/requirements-lifeboat.txt | .venv/tools.installed
+build/peers/%: scripts/requirements-%.txt | .venv/tools.installed
 	rm -rf $@
 	$(PIP) install --quiet --no-deps --target $@ --requirement $<
 
