@@ -96,7 +96,6 @@ class FetchCall {
     size_t op;
     Want want;
     uint64_t bytes = 0;  ///< A guess.
-    bool again = false;  ///< It has failed its check once.
     // Once it has been answered:
     Status status = Status::kOk;
     bool doubted = false;
@@ -211,8 +210,7 @@ class FetchCall {
       for (const auto& [first, end] : sent->runs) {
         for (uint32_t chunk = first; chunk < end; ++chunk) {
           const Range range = ChunkRange(chunk, sent->size);
-          chunks.push_back(
-              {kept ? op.into : Pieces(), kept ? op.mirror : Pieces(), range, part.again});
+          chunks.push_back({kept ? op.into : Pieces(), kept ? op.mirror : Pieces(), range});
           owners.push_back(&part);
           bytes += range.size();
         }
@@ -281,17 +279,8 @@ class FetchCall {
 
   void Finish(Connection& connection, std::span<const Part> parts) {
     Doubt doubt{scope_};
-    Batch suspects;
     std::unique_lock lock(mutex_);
     for (const Part& part : parts) {
-      // What was checked in place may have been overwritten there, as when a caller gives several
-      // blocks one buffer.
-      if (part.doubted && !part.again) {
-        const BlockInfo& block = ops_[part.op]->block;
-        suspects.push_back(MorePart(part.op, part.want.RunsIn(block.size, block.write_id)));
-        suspects.back().again = true;
-        continue;
-      }
       Progress& progress = progress_[part.op];
       --progress.parts_left;
       if (progress.status != Status::kOk) continue;
@@ -299,7 +288,6 @@ class FetchCall {
       if (part.doubted) doubt.keys.push_back(part.want.key);
     }
     lock.unlock();
-    PutBack(std::move(suspects));
     if (!doubt.keys.empty()) connection.Queue(doubt);
   }
 

@@ -143,8 +143,8 @@ Result<> Connection::Read(std::span<iovec> into, Deadline deadline) {
 }
 
 std::span<std::byte> Connection::Scratch(size_t size) {
-  if (scratch_.size() < size) scratch_.resize(size);
-  return {scratch_.data(), size};
+  if (scratch_.size() < size + kPageBytes) scratch_.resize(size + kPageBytes);
+  return {scratch_.data() + -reinterpret_cast<uintptr_t>(scratch_.data()) % kPageBytes, size};
 }
 
 }  // namespace kvtier::net

@@ -70,7 +70,7 @@ class Connection {
   /// Fills the slices, which it uses up.
   Result<> Read(std::span<iovec> into, Deadline deadline);
 
-  /// Memory for whoever is using the connection.
+  /// Aligned memory for whoever is using the connection.
   std::span<std::byte> Scratch(size_t size);
   [[nodiscard]] Socket& socket() const { return *socket_; }
   [[nodiscard]] uint64_t frames_read() const { return frames_read_; }

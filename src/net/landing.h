@@ -14,8 +14,6 @@ struct Landing {
   Pieces into;
   Pieces mirror;
   Range range;
-  /// Check it in private memory, where nothing else can be writing.
-  bool careful = false;
   uint64_t crc = 0;  ///< Of the whole chunk, as it arrived.
 };
 

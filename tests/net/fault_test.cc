@@ -98,9 +98,8 @@ TEST_F(NetFaults, AnotherBlockIsNeverAccepted) {
   Script([header = HeaderFor(scope_, "k", 100)](Connection& connection) {
     connection.Queue(Blocks{{Found(header)}});
     (void)WriteText(connection, Payload("other", 100));
-    EXPECT_TRUE(connection.Next(Ample()));
-    connection.Queue(Blocks{{Found({})}});
-    (void)WriteText(connection, Payload("other", 100));
+    Doubt doubt;
+    EXPECT_TRUE(connection.Expect(doubt, Ample()));
   });
   EXPECT_THAT(Fetch({"k"}, 100), AllAre(Status::kCorrupt));
 }

@@ -15,6 +15,8 @@ constexpr size_t kMaxFrames = 4;
 /// Keeps a Loans message within its limit.
 constexpr size_t kMaxExtentsPerFrame = 65536;
 constexpr uint64_t kMinPromotionBytes = 4 * kMiB;
+/// Each step may ask the master, and waits for a peer's first byte.
+constexpr uint64_t kMinFetchBytes = 16 * kMiB;
 
 }  // namespace
 
@@ -90,8 +92,9 @@ class Conversation::Lending {
   /// drives' queues full, and a short last one leaves little to copy at the end.
   size_t StepOf(std::span<const Wanted> blocks) {
     if (!session_.pool().reader().promotes()) return blocks.size();
+    const uint64_t least = stack_.remote() != nullptr ? kMinFetchBytes : kMinPromotionBytes;
     const uint64_t goal =
-        std::min(std::max(bytes_left_ - bytes_left_ / 4, kMinPromotionBytes), memory_.cap() / 2);
+        std::min(std::max(bytes_left_ - bytes_left_ / 4, least), memory_.cap() / 2);
     size_t count = 1;
     for (uint64_t bytes = blocks.front().into.front().size; count < blocks.size(); ++count) {
       bytes += blocks[count].into.front().size;
