@@ -69,9 +69,13 @@ int MillisecondsUntil(Deadline deadline) {
 
 Socket::Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
   SetOption(descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
-  // Nothing can be congested there, and BBR's pacing would halve the speed. Every kernel has Reno.
-  if (StaysOnThisHost(descriptor_))
+  if (StaysOnThisHost(descriptor_)) {
+    // Nothing can be congested here, and BBR's pacing would halve the speed. Every kernel has Reno.
     SetOption(descriptor_, IPPROTO_TCP, TCP_CONGESTION, std::to_array("reno"));
+  } else {
+    // Keepalive is off while there are bytes to send, and they would be retried for 15 minutes.
+    SetOption(descriptor_, IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
+  }
   // A host that has died closes nothing. This finds it out in half a minute.
   SetOption(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, 10);
