@@ -6,6 +6,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/daemon.h"
 #include "cluster/node/node.h"
+#include "cluster/rdma/environment.h"
 #include "host/open_pool.h"
 #include "host/owner.h"
 #include "telemetry/watch.h"
@@ -64,6 +65,7 @@ const char* Run(Reception& reception, std::optional<double> idle_exit_s, const S
 }
 
 Result<> Serve(const ServeOptions& options) {
+  cluster::PrepareForUcx();
   const Result<Config> config =
       LoadOwnersConfig(options.config_file).and_then([&](Config&& loaded) {
         return WithTelemetry(std::move(loaded), options.telemetry);
