@@ -10,8 +10,8 @@ namespace kvtier::net {
 
 /// What the calls of one transport share.
 struct Fleet {
-  Fleet(Dialer::Dial dial, size_t max_idle, uint32_t its_streams)
-      : streams(its_streams), dialer(std::move(dial), max_idle) {}
+  Fleet(Dialer::Dial dial, std::shared_ptr<Tokens> tokens, size_t max_idle, uint32_t its_streams)
+      : streams(its_streams), dialer(std::move(dial), std::move(tokens), max_idle) {}
 
   const uint32_t streams;
   Dialer dialer;

@@ -12,8 +12,9 @@ constexpr auto kSweepInterval = std::chrono::seconds(2);
 
 }  // namespace
 
-Dialer::Dialer(Dial dial, size_t max_idle)
+Dialer::Dialer(Dial dial, std::shared_ptr<Tokens> tokens, size_t max_idle)
     : dial_(std::move(dial)),
+      tokens_(std::move(tokens)),
       max_idle_(max_idle),
       sweeper_(StartThread("kvtier-dialer", [this] { Sweep(); })) {}
 
@@ -24,7 +25,8 @@ Dialer::~Dialer() {
 }
 
 Result<> Dialer::Use(const Peer& peer, Deadline connect_by, const Work& work) {
-  std::unique_ptr<Connection> connection = Take(peer);
+  Route route{peer.address, peer.incarnation, tokens_->All()};
+  std::unique_ptr<Connection> connection = Take(route);
   for (bool kept = connection != nullptr;; kept = false) {
     if (!kept) {
       auto dialed = dial_(peer, connect_by);
@@ -34,7 +36,7 @@ Result<> Dialer::Use(const Peer& peer, Deadline connect_by, const Work& work) {
     const uint64_t heard = connection->frames_read();
     Result<> outcome = work(*connection);
     if (outcome) {
-      Keep(peer, std::move(connection));
+      Keep(std::move(route), std::move(connection));
       return {};
     }
     connection->socket().DropUnsentOnClose();
@@ -44,21 +46,20 @@ Result<> Dialer::Use(const Peer& peer, Deadline connect_by, const Work& work) {
   }
 }
 
-std::unique_ptr<Connection> Dialer::Take(const Peer& peer) {
+std::unique_ptr<Connection> Dialer::Take(const Route& route) {
   const std::scoped_lock lock(mutex_);
-  const auto latest = std::find_if(idle_.rbegin(), idle_.rend(), [&](const Idle& idle) {
-    return idle.incarnation == peer.incarnation && idle.address == peer.address;
-  });
+  const auto latest = std::find_if(idle_.rbegin(), idle_.rend(),
+                                   [&](const Idle& idle) { return idle.route == route; });
   if (latest == idle_.rend()) return nullptr;
   std::unique_ptr<Connection> connection = std::move(latest->connection);
   idle_.erase(std::next(latest).base());
   return connection;
 }
 
-void Dialer::Keep(const Peer& peer, std::unique_ptr<Connection> connection) {
+void Dialer::Keep(Route route, std::unique_ptr<Connection> connection) {
   std::unique_ptr<Connection> surplus;  // Closed after the lock is given up.
   const std::scoped_lock lock(mutex_);
-  idle_.push_back({peer.address, peer.incarnation, Now(), std::move(connection)});
+  idle_.push_back({std::move(route), Now(), std::move(connection)});
   if (idle_.size() <= max_idle_) return;
   surplus = std::move(idle_.front().connection);
   idle_.pop_front();

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "net/connection.h"
+#include "net/credentials.h"
 #include "pool/peer.h"
 
 namespace kvtier::net {
@@ -21,7 +22,9 @@ class Dialer {
   /// Leaves the connection with no answer outstanding, or fails.
   using Work = std::function<Result<>(Connection&)>;
 
-  Dialer(Dial dial, size_t max_idle);
+  /// A connection is reused only while `tokens` are what they were when it was made, so none is
+  /// left for a peer to cut off in mid-call when a rotation ends.
+  Dialer(Dial dial, std::shared_ptr<Tokens> tokens, size_t max_idle);
   Dialer(const Dialer&) = delete;
   Dialer& operator=(const Dialer&) = delete;
   ~Dialer();
@@ -31,18 +34,24 @@ class Dialer {
   Result<> Use(const Peer& peer, Deadline connect_by, const Work& work);
 
  private:
-  struct Idle {
+  struct Route {
     std::string address;
     uint64_t incarnation;
+    std::vector<std::string> tokens;
+    bool operator==(const Route&) const = default;
+  };
+  struct Idle {
+    Route route;
     TimePoint since;
     std::unique_ptr<Connection> connection;
   };
 
-  std::unique_ptr<Connection> Take(const Peer& peer);
-  void Keep(const Peer& peer, std::unique_ptr<Connection> connection);
+  std::unique_ptr<Connection> Take(const Route& route);
+  void Keep(Route route, std::unique_ptr<Connection> connection);
   void Sweep();
 
   const Dial dial_;
+  const std::shared_ptr<Tokens> tokens_;
   const size_t max_idle_;
   std::mutex mutex_;
   std::condition_variable stopped_;

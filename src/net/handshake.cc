@@ -2,6 +2,7 @@
 
 #include <sodium.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -51,19 +52,17 @@ std::string CodeFor(std::string_view token, std::string_view speaker, std::strin
   return code;
 }
 
-/// The token that one of the codes was made with.
-std::optional<std::string> TokenBehind(const Proof& proof, std::span<const std::string> tokens,
-                                       std::string_view speaker, std::string_view transcript) {
-  for (const std::string& token : tokens) {
+/// The tokens that the codes were made with.
+Handshake::Proven TokensBehind(const Proof& proof, std::vector<std::string> tokens,
+                               std::string_view speaker, std::string_view transcript) {
+  std::erase_if(tokens, [&](const std::string& token) {
     const std::string expected = CodeFor(token, speaker, transcript);
-    for (const std::string_view code : proof.codes) {
-      if (!token.empty() && code.size() == expected.size() &&
-          sodium_memcmp(code.data(), expected.data(), code.size()) == 0) {
-        return token;
-      }
-    }
-  }
-  return std::nullopt;
+    return token.empty() || std::ranges::none_of(proof.codes, [&](std::string_view code) {
+             return code.size() == expected.size() &&
+                    sodium_memcmp(code.data(), expected.data(), code.size()) == 0;
+           });
+  });
+  return tokens;
 }
 
 }  // namespace
@@ -110,33 +109,34 @@ Result<std::string> Handshake::Greet(Socket& socket, Deadline deadline) const {
   return std::string(reinterpret_cast<const char*>(both.data()), sizeof(both));
 }
 
-Result<std::string> Handshake::Prove(Connection& connection, std::string_view transcript,
-                                     Deadline deadline) const {
+Result<Handshake::Proven> Handshake::Prove(Connection& connection, std::string_view transcript,
+                                           Deadline deadline) const {
   const std::vector<std::string> known = tokens().All();
   std::vector<std::string> codes(known.size());
   for (size_t i = 0; i < known.size(); ++i) codes[i] = CodeFor(known[i], "client", transcript);
   KVTIER_TRY(connection.Send(Proof{{codes.begin(), codes.end()}}, deadline));
   Proof proof;
   KVTIER_TRY(connection.Expect(proof, deadline, kMaxProofBytes));
-  if (auto token = TokenBehind(proof, known, "server", transcript)) return *std::move(token);
+  if (Proven proven = TokensBehind(proof, known, "server", transcript); !proven.empty())
+    return proven;
   return Fail(ErrorCode::kUnavailable, "it does not know the cluster's token");
 }
 
-Result<std::string> Handshake::Verify(Connection& connection, std::string_view transcript,
-                                      Deadline deadline) const {
+Result<Handshake::Proven> Handshake::Verify(Connection& connection, std::string_view transcript,
+                                            Deadline deadline) const {
   Proof proof;
   KVTIER_TRY(connection.Expect(proof, deadline, kMaxProofBytes));
-  std::optional<std::string> token = TokenBehind(proof, tokens().All(), "client", transcript);
-  if (!token) {
+  Proven proven = TokensBehind(proof, tokens().All(), "client", transcript);
+  if (proven.empty()) {
     (void)connection.Send(Refusal{"wrong token: every node needs the same token_file"}, deadline);
     return Fail(ErrorCode::kUnavailable, "it has the wrong token");
   }
-  KVTIER_TRY(connection.Send(Proof{{CodeFor(*token, "server", transcript)}}, deadline));
-  return *std::move(token);
+  KVTIER_TRY(connection.Send(Proof{{CodeFor(proven.front(), "server", transcript)}}, deadline));
+  return proven;
 }
 
-Result<std::string> Handshake::Run(Connection& connection, const std::string& host,
-                                   Deadline deadline) const {
+Result<Handshake::Proven> Handshake::Run(Connection& connection, const std::string& host,
+                                         Deadline deadline) const {
   KVTIER_TRY(CheckReach(host));
   Result<std::string> transcript = Greet(connection.socket(), deadline);
   KVTIER_TRY(transcript);

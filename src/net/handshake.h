@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "net/connection.h"
 #include "net/credentials.h"
@@ -15,8 +16,10 @@ class Handshake {
   /// Fails with kConfig.
   static Result<Handshake> For(Credentials credentials, Tls::End end);
 
-  /// Returns the token that both ends know. `host` is the other end.
-  Result<std::string> Run(Connection& connection, const std::string& host, Deadline deadline) const;
+  using Proven = std::vector<std::string>;
+
+  /// Returns the tokens that the other end, `host`, has shown that it knows.
+  Result<Proven> Run(Connection& connection, const std::string& host, Deadline deadline) const;
 
   /// Fails, with kConfig and the remedy, where Credentials::MayReach() is false.
   [[nodiscard]] Result<> CheckReach(const std::string& host) const;
@@ -25,10 +28,10 @@ class Handshake {
  private:
   /// Returns both ends' greetings, the client's first.
   Result<std::string> Greet(Socket& socket, Deadline deadline) const;
-  Result<std::string> Prove(Connection& connection, std::string_view transcript,
-                            Deadline deadline) const;
-  Result<std::string> Verify(Connection& connection, std::string_view transcript,
-                             Deadline deadline) const;
+  Result<Proven> Prove(Connection& connection, std::string_view transcript,
+                       Deadline deadline) const;
+  Result<Proven> Verify(Connection& connection, std::string_view transcript,
+                        Deadline deadline) const;
 
   Credentials credentials_;
   bool serves_ = false;

@@ -124,22 +124,27 @@ class Server final : public PeerServer {
 
   void Serve(Caller& caller, std::shared_ptr<Socket> socket, const std::string& host) {
     Connection connection(std::move(socket));
-    const Result<std::string> token = handshake_.Run(connection, host, Now() + kHandshakeTime);
-    if (!token) {
+    const auto proven = handshake_.Run(connection, host, Now() + kHandshakeTime);
+    if (!proven) {
       // A probe of the port, or a stream that its call no longer needs, only hangs up.
-      if (token.error().code != ErrorCode::kIo || token.error().message.starts_with("TLS"))
-        Warn("refused a connection from {}: {}", host, token.error().message);
+      if (proven.error().code != ErrorCode::kIo || proven.error().message.starts_with("TLS"))
+        Warn("refused a connection from {}: {}", host, proven.error().message);
       return;
     }
     Responder responder(service_, connection);
     while (caller.Become(responder.idle() ? Phase::kIdle : Phase::kBusy)) {
       const Result<Frame> frame = responder.Await();
-      // A token that has been rotated out ends the connections that it opened.
-      if (!frame || !caller.Become(Phase::kBusy) ||
-          (responder.idle() && !handshake_.tokens().Accepts(*token)) || !responder.Handle(*frame)) {
+      if (!frame || !caller.Become(Phase::kBusy) || !Permits(*frame, *proven) ||
+          !responder.Handle(*frame)) {
         return;
       }
     }
+  }
+
+  /// A peer whose tokens have all been withdrawn may only finish what it has begun.
+  [[nodiscard]] bool Permits(const Frame& frame, const Handshake::Proven& proven) const {
+    return frame.kind == Kind::kTaken || frame.kind == Kind::kDelivery ||
+           std::ranges::any_of(proven, std::bind_front(&Tokens::Accepts, &handshake_.tokens()));
   }
 
   const Listener listener_;

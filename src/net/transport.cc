@@ -43,8 +43,8 @@ Result<> About(const Peer& peer, const Result<>& outcome) {
 
 class Client final : public TcpTransport {
  public:
-  Client(Dialer::Dial dial, size_t max_idle, uint32_t streams)
-      : fleet_(std::move(dial), max_idle, std::max(streams, 1U)) {}
+  Client(Dialer::Dial dial, std::shared_ptr<Tokens> tokens, size_t max_idle, uint32_t streams)
+      : fleet_(std::move(dial), std::move(tokens), max_idle, std::max(streams, 1U)) {}
 
   Result<> Fetch(const Peer& peer, std::span<PeerFetch* const> ops, Deadline deadline,
                  const Opened& opened) override {
@@ -83,11 +83,11 @@ class Client final : public TcpTransport {
 
 Result<std::unique_ptr<TcpTransport>> TcpTransport::Open(Credentials credentials, uint32_t streams,
                                                          MakeBypass bypass) {
-  auto handshake = Handshake::For(std::move(credentials), Tls::End::kClient);
+  auto handshake = Handshake::For(credentials, Tls::End::kClient);
   KVTIER_TRY(handshake);
   const size_t max_idle = bypass ? kMaxIdleBypasses : kMaxIdleSockets;
   return std::make_unique<Client>(std::bind_front(Reach, *std::move(handshake), std::move(bypass)),
-                                  max_idle, streams);
+                                  std::move(credentials.tokens), max_idle, streams);
 }
 
 }  // namespace kvtier::net

@@ -104,7 +104,8 @@ void RunPeerServer(std::string_view stream) {
 }
 
 void RunPeerClient(uint8_t variant, std::string_view stream) {
-  net::Fleet fleet([&](const Peer&, Deadline) { return ConnectionTo(stream); }, 0, 1);
+  net::Fleet fleet([&](const Peer&, Deadline) { return ConnectionTo(stream); },
+                   std::make_shared<net::Tokens>(), 0, 1);
   const Deadline deadline = Now() + std::chrono::seconds(10);
   std::string bytes = variant % 2 == 0 ? std::string(kSmallBlock.size(), '-') : kSmallBlock;
   const Piece piece{reinterpret_cast<std::byte*>(bytes.data()), bytes.size(), 0};

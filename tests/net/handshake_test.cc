@@ -62,6 +62,33 @@ TEST_F(NetHandshake, EitherTokenOfARotationWorksUntilItIsWithdrawn) {
   EXPECT_TRUE(Eventually([&] { return !transport_->Ask(peer_, "?", Ample()); }));
 }
 
+TEST_F(NetHandshake, ARotationCutsOffOnlyThoseThatLackTheNewTokenHoweverBusy) {
+  const Credentials server = WithTokenFile("server", fmt::format("{}{}", kOld, kNew));
+  credentials_ = server;
+  Serve({MemoryTier(kMiB)});
+  const auto offer = [&](Connection& connection, std::string_view key) {
+    Rooms rooms;
+    const Offer one{ScopeName::Of(scope_), BudgetOf(Ample()), 0, {{key, 100, 1}}};
+    return connection.Send(one, Ample()) && connection.Expect(rooms, Ample());
+  };
+  const auto with_both = ByHand();
+  credentials_ = WithTokenFile("client", kOld);
+  const auto with_old = ByHand();
+  ASSERT_TRUE(offer(*with_old, "open"));
+  WriteAll(root_ / "server", kNew);
+  ASSERT_TRUE(Eventually([&] { return server.tokens->All().size() == 1; }));
+  EXPECT_TRUE(offer(*with_both, "a"));
+  EXPECT_FALSE(offer(*with_old, "b"));
+}
+
+TEST_F(NetHandshake, AConnectionIsNotReusedOnceItsTokenHasBeenReplaced) {
+  Serve({MemoryTier(kMiB)});
+  const Credentials client = WithToken(credentials_.tokens->Current());
+  ASSERT_EQ(ErrorWith(client), "");
+  client.tokens->Replace("another token");
+  EXPECT_FALSE(transport_->Ask(peer_, "?", Ample()));
+}
+
 TEST_F(NetHandshake, TheTokenIsNotSentAndAServerMustProveItToo) {
   const Listener listener = Listener::Open({"127.0.0.1", 0}).value();
   peer_.address = HostPort{"127.0.0.1", listener.port()}.Text();
