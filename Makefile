@@ -110,7 +110,13 @@ test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GP
 build/guest/initramfs.cpio: scripts/guest/build scripts/guest/init
 	scripts/guest/build $(@D)
 
-test-guest: build build/guest/initramfs.cpio ## Test on real NFS mounts, in a QEMU guest; ARGS go to pytest
+# Debian's UCX is too old for RDMA. This one finds its drivers by their paths, so it cannot be moved.
+build/ucx/installed: | .venv/tools.installed
+	rm -rf $(@D)
+	.venv/bin/python scripts/conda-install $(@D) ucx==1.22.0
+	@touch $@
+
+test-guest: build build/guest/initramfs.cpio build/ucx/installed ## Test on real NFS mounts and Soft-RoCE, in a QEMU guest; ARGS go to pytest
 	@scripts/apt-install qemu-system-x86 e2fsprogs
 	scripts/guest/run build/guest .venv/bin/python -m pytest tests/guest $(ARGS)
 

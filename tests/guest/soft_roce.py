@@ -2,6 +2,7 @@
 
 import functools
 import subprocess
+from pathlib import Path
 
 DEVICE = "rxe0:1"
 
@@ -16,3 +17,7 @@ def start_soft_roce():
         rdma link add rxe0 type rxe netdev d0
     """
     subprocess.run(["sh", "-ec", script], check=True)
+
+
+def packets():
+    return int(Path("/sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts").read_text())
