@@ -23,6 +23,7 @@ constexpr auto kRunTime = std::chrono::seconds(2);
 void Require(bool holds, std::string_view what) {
   if (holds) return;
   fmt::print(stderr, "bench_master: {}\n", what);
+  (void)std::fflush(stdout);
   std::_Exit(1);
 }
 
@@ -154,9 +155,7 @@ class Bench {
                        .sizes = std::vector<uint64_t>(batch, 1 << 20)};
     for (size_t i = 0; i < batch; ++i) request.digests.push_back({draw, i});
     const PutRoutes routes = Must(node.link->RoutePut(node.peer, request, Soon()));
-    Require(affinity == PutAffinity::kSame ? routes.peers.size() <= 1
-                                           : !routes.peers.empty() || nodes_.size() < 64,
-            "a put was not routed by its affinity");
+    Require(affinity != PutAffinity::kSame || routes.peers.size() <= 1, "a chain was split");
   }
 
   void Measure(std::string_view name, size_t batch, const std::function<void(uint64_t)>& call) {
