@@ -128,6 +128,22 @@ struct S3Config {
   bool operator==(const S3Config&) const = default;
 };
 
+/// Drives that `kvtier serve` reaches through SPDK.
+struct SpdkConfig {
+  std::vector<std::string> pci{};  ///< NVMe controllers to attach, such as "0000:47:00.0".
+  /// The name of the first. The others add "_1", "_2" and so on.
+  std::string controller = "NVMe0";
+  /// The tier's drives. Empty means namespace 1 of each controller.
+  std::vector<std::string> bdevs{};
+  std::filesystem::path json_config{};  ///< SPDK's own configuration, for other kinds of bdev.
+  uint32_t ram_disk_mb = 0;             ///< If not 0, `bdevs` are made in memory, of this size.
+  std::string reactor_mask = "0x1";     ///< In hexadecimal, the cores that poll the drives.
+  uint32_t memory_mb = 256;             ///< SPDK's own, on top of RAM disks.
+  bool huge_pages = true;
+
+  bool operator==(const SpdkConfig&) const = default;
+};
+
 struct TierConfig {
   std::string name{};
   TierType type = TierType::kMemory;
@@ -152,7 +168,7 @@ struct TierConfig {
   std::vector<int> devices{0};  ///< CUDA ordinals. The capacity is spread evenly over them.
 
   // Disk tiers, and those on NFS.
-  /// One directory for each drive; at most 64. A tier on NFS has one.
+  /// One directory or device for each drive; at most 64. A tier on NFS has one.
   std::vector<std::filesystem::path> paths{};
   uint64_t min_free_bytes = 10 * kGiB;  ///< In a config file the default for NFS is 0.
 
@@ -164,6 +180,13 @@ struct TierConfig {
   uint32_t queue_depth = 32;  ///< Transfers that one call keeps in flight on each drive; 1 to 256.
   /// The most that is written to its drives together, in 10^12 bytes a day.
   std::optional<double> write_budget_tb_per_day{};
+  uint32_t stripe_kb = 1024;  ///< How much of a batch one drive gets before the next has its turn.
+  /// The drives are devices that `kvtier format` has prepared. In a config file the default is
+  /// true for paths in /dev, and with `spdk`.
+  bool raw = false;
+  /// With `raw`, the local directory for the drives' manifests and sockets.
+  std::filesystem::path state_dir{};
+  std::optional<SpdkConfig> spdk{};  ///< In place of `paths`. It needs `raw`.
 
   // Shared tiers, and disk tiers whose path turns out to be on a network filesystem.
   std::optional<uint32_t> parallelism{};  ///< Reads in flight, and as many writes; 1 to 1,024.

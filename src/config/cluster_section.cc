@@ -34,15 +34,6 @@ void ReadTls(const Section& section, ClusterConfig& cluster, Source& source) {
   keys.ReadText("server_name", "a host name", tls.server_name);
 }
 
-std::vector<std::string> ReadTexts(const Section& section, std::string_view key,
-                                   std::string_view expected) {
-  std::vector<std::string> texts;
-  if (const auto value = section.Find(key)) {
-    for (const Value& item : value->OneOrMore()) texts.push_back(item.Text(expected));
-  }
-  return texts;
-}
-
 void CheckHostIfSet(const std::string& host, const Place& place) {
   if (!host.empty() && !IsHost(host))
     throw Problem(place, "{} is not a host name or an IP address; it takes no port", Quote(host));
@@ -95,7 +86,7 @@ void CheckTls(const TlsConfig& tls) {
 void ReadCluster(const Section& section, Config& config, Source& source) {
   source.Remember(section);
   ClusterConfig& cluster = config.cluster.emplace();
-  cluster.masters = ReadTexts(section, "master", "HOST:PORT");
+  cluster.masters = section.ReadTexts("master", "HOST:PORT");
   section.ReadText("node_id", "a name", cluster.node_id);
   section.ReadText("address", "a host name or an IP address", cluster.address);
   section.ReadText("listen", "a host name or an IP address", cluster.listen);
@@ -109,7 +100,7 @@ void ReadCluster(const Section& section, Config& config, Source& source) {
   if (cluster.token_file.empty()) cluster.token_file = default_token;
   ReadTls(section, cluster, source);
   section.Read("rdma", kRdmaUses, cluster.rdma);
-  cluster.network_devices = ReadTexts(section, "network_devices", "a device such as mlx5_0:1");
+  cluster.network_devices = section.ReadTexts("network_devices", "a device such as mlx5_0:1");
   section.Read(kStreams, cluster.streams);
   section.Read("cache_remote_fetches", cluster.cache_remote_fetches);
   section.Read("storage_only", cluster.storage_only);

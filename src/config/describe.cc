@@ -124,11 +124,23 @@ void AddS3Keys(const S3Config& s3, std::vector<Setting>& keys) {
   AddTextIfSet("sse_kms_key_id", sse_kms_key_id, keys);
 }
 
+Setting DescribeSpdk(const SpdkConfig& spdk) {
+  const auto& [pci, controller, bdevs, json_config, ram_disk_mb, reactor_mask, memory_mb,
+               huge_pages] = spdk;
+  std::vector<Setting> keys = {Text("controller", controller), Word(kRamDiskMb.key, ram_disk_mb),
+                               Text("reactor_mask", reactor_mask), Word(kMemoryMb.key, memory_mb),
+                               Word("huge_pages", huge_pages)};
+  AddTextsIfAny("pci", pci, keys);
+  AddTextsIfAny("bdev", bdevs, keys);
+  AddPathIfSet("json_config", json_config, keys);
+  return Group("spdk", Kind::kSection, std::move(keys));
+}
+
 std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
   const auto& [name, type, enabled, capacity_bytes, high_watermark, low_watermark, placement,
                huge_pages, prefault, numa_node, stands_in_for, devices, paths, min_free_bytes,
-               direct_io, page_cache, io_engine, queue_depth, write_budget, parallelism,
-               compression, max_age_s, mount, ontap, s3] = tier;
+               direct_io, page_cache, io_engine, queue_depth, write_budget, stripe_kb, raw,
+               state_dir, spdk, parallelism, compression, max_age_s, mount, ontap, s3] = tier;
   std::vector<Setting> keys = {
       Unshared(Text("name", name)),
       Word("type", stands_in_for.empty() ? TierTypeName(type) : stands_in_for),
@@ -147,10 +159,13 @@ std::vector<Setting> TierKeys(const TierConfig& tier, bool is_fallback) {
     Setting directories = Unshared(Group("paths", Kind::kList));
     for (const fs::path& path : paths) directories.children.push_back(Path("", path));
     keys.insert(keys.end(),
-                {directories, Size(kMinFreeGb.key, min_free_bytes), Word("direct_io", direct_io),
-                 Word("page_cache", page_cache), Choice("io_engine", kIoEngines, io_engine),
-                 Word(kQueueDepth.key, queue_depth)});
+                {spdk ? DescribeSpdk(*spdk) : directories, Size(kMinFreeGb.key, min_free_bytes),
+                 Word("direct_io", direct_io), Word("page_cache", page_cache),
+                 Choice("io_engine", kIoEngines, io_engine), Word(kQueueDepth.key, queue_depth)});
     if (write_budget) keys.push_back(Word(kWriteBudget.key, *write_budget));
+    keys.push_back(SharedIf(stripe_kb != TierConfig().stripe_kb, Word(kStripeKb.key, stripe_kb)));
+    if (!is_fallback) keys.push_back(SharedIf(raw, Word("raw", raw)));
+    AddPathIfSet("state_dir", state_dir, keys);
   } else if (type == TierType::kS3) {
     AddS3Keys(s3, keys);
   } else if (IsShared(type)) {

@@ -10,6 +10,7 @@
 #include "config/cluster_section.h"
 #include "config/host_reader.h"
 #include "config/observation_sections.h"
+#include "config/raw_section.h"
 #include "config/rules.h"
 #include "config/schema.h"
 #include "config/shared_reader.h"
@@ -185,6 +186,7 @@ class Reader {
     ReadCommonKeys(section, tier);
     if (IsDisk(tier.type)) {
       ReadDiskKeys(section, item.place().key, tier);
+      ReadRawKeys(section, source_, tier);
     } else if (IsShared(tier.type)) {
       ReadSharedKeys(section, source_, tier);
     } else if (tier.type == TierType::kHbm) {
@@ -223,6 +225,7 @@ class Reader {
     section.Read("page_cache", tier.page_cache);
     section.Read("io_engine", kIoEngines, tier.io_engine);
     section.Read(kQueueDepth, tier.queue_depth);
+    section.Read(kStripeKb, tier.stripe_kb);
     section.Read(kWriteBudget, tier.write_budget_tb_per_day);
 
     tier.mount = ReadMount(section, source_);

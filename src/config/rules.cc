@@ -11,6 +11,7 @@
 #include <string>
 
 #include "base/filesystem.h"
+#include "config/raw_section.h"
 #include "config/schema.h"
 
 namespace kvtier::config {
@@ -74,12 +75,13 @@ void CheckPersistentTier(const TierConfig& tier, std::string_view section) {
   if (tier.parallelism) Check(section, kParallelism, *tier.parallelism);
   if (tier.max_age_s) Check(section, kMaxAgeS, *tier.max_age_s);
   if (IsDisk(tier.type)) Check(section, kQueueDepth, tier.queue_depth);
+  if (IsDisk(tier.type)) Check(section, kStripeKb, tier.stripe_kb);
   if (tier.write_budget_tb_per_day) Check(section, kWriteBudget, *tier.write_budget_tb_per_day);
   if (IsDisk(tier.type)) CheckMount(tier, section);
   if (IsShared(tier.type)) CheckSharedTier(tier, section);
   if (tier.type == TierType::kS3) return;
   Check(section, kMinFreeGb, InGibibytes(tier.min_free_bytes));
-  CheckDirectories(tier, section);
+  if (!tier.spdk) CheckDirectories(tier, section);
 }
 
 void CheckDevices(const TierConfig& tier, std::string_view section) {
@@ -117,6 +119,7 @@ void CheckTier(const TierConfig& tier, std::string_view section) {
     throw Problem(At(section, "path"), "{} tier {} takes no path; is its type right?",
                   TierTypeName(tier.type), Quote(tier.name));
   }
+  CheckRawKeys(tier, section);
   if (IsPersistent(tier.type)) {
     CheckPersistentTier(tier, section);
     return;
@@ -152,6 +155,7 @@ void CheckTiers(const Config& config) {
   }
   CheckDirectoriesDiffer(directories);
   CheckBucketsDiffer(config);
+  CheckOneSpdkTier(config);
 }
 
 void CheckHbmIsFirst(const Config& config) {
@@ -289,6 +293,7 @@ void CheckFallback(const TierConfig& fallback) {
   if (!IsDisk(fallback.type)) {
     throw Problem(At(kSection, "type"), "the fallback must be a filesystem or nvme tier");
   }
+  if (fallback.raw) throw Problem(At(kSection, "path"), "the fallback must be a directory");
   if (fallback.placement != PlacementConfig{}) {
     throw Problem({std::string(kSection)}, "the fallback takes no placement settings");
   }

@@ -60,6 +60,9 @@ inline constexpr NumberRule kSharedPollS{"shared_poll_s", Unit::kSeconds, false,
 inline constexpr NumberRule kPromoteHits{"promote_hits", Unit::kCount, false, 255, 2};
 inline constexpr NumberRule kWeight{"weight", Unit::kCount, false, 1'000'000};
 inline constexpr NumberRule kWriteBudget{"write_budget_tb_per_day", Unit::kTerabytes, false, 1e6};
+inline constexpr NumberRule kStripeKb{"stripe_kb", Unit::kCount, false, 1 << 20, 4};
+inline constexpr NumberRule kMemoryMb{"memory_mb", Unit::kCount, false, 1 << 20, 128};
+inline constexpr NumberRule kRamDiskMb{"ram_disk_mb", Unit::kCount, true, 1 << 20};
 inline constexpr NumberRule kPort{"port", Unit::kCount, true, 65535};
 inline constexpr NumberRule kStreams{"streams", Unit::kCount, false, 64};
 inline constexpr NumberRule kReplicas{"replicas", Unit::kCount, false, 8};

@@ -62,6 +62,7 @@ enum Level : uint32_t {
   kTls = 1 << 16,
   kTelemetry = 1 << 17,
   kRecording = 1 << 18,
+  kSpdk = 1 << 24,
   kAnyMounted = kNfsTier | kOntapTier,
   kAnyTier = kMemoryTier | kDiskTier | kHbmTier | kAnyMounted | kS3Tier,
   kAnyDisk = kDiskTier | kFallback,

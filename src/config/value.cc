@@ -145,6 +145,14 @@ void Section::Read(std::string_view key, bool& target) const {
   if (const auto value = Find(key)) target = value->Bool();
 }
 
+std::vector<std::string> Section::ReadTexts(std::string_view key, std::string_view expected) const {
+  std::vector<std::string> texts;
+  if (const auto value = Find(key)) {
+    for (const Value& item : value->OneOrMore()) texts.push_back(item.Text(expected));
+  }
+  return texts;
+}
+
 void Section::ReadText(std::string_view key, std::string_view expected, std::string& target) const {
   if (const auto value = Find(key)) target = value->Text(expected);
 }

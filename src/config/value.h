@@ -63,6 +63,9 @@ class Section {
   // Each leaves `target` alone if its key is absent.
   void Read(std::string_view key, bool& target) const;
   void ReadText(std::string_view key, std::string_view expected, std::string& target) const;
+  /// A list, or one. Empty if `key` is absent.
+  [[nodiscard]] std::vector<std::string> ReadTexts(std::string_view key,
+                                                   std::string_view expected) const;
   void Read(const NumberRule& rule, double& target) const;
   void Read(const NumberRule& rule, uint32_t& target) const;
   template <typename Number>

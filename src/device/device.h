@@ -11,6 +11,8 @@
 
 #include "kvtier/status.h"
 
+struct io_uring_sqe;
+
 namespace kvtier {
 
 class Gpu;
@@ -52,12 +54,22 @@ class Device {
   [[nodiscard]] virtual std::vector<int> Share() const { return {}; }
   /// A descriptor on which io_uring can do what Transfer() does, or -1.
   [[nodiscard]] virtual int descriptor(bool /*cached*/) const { return -1; }
+  /// Whether that descriptor takes commands, which need a ring with wide entries, and not reads and
+  /// writes.
+  [[nodiscard]] virtual bool takes_commands() const { return false; }
+  /// Makes `entry` a command for the start of a request, and returns how many bytes it covers. Its
+  /// result is 0, a negated errno, or the drive's status.
+  virtual uint64_t PrepareCommand(const IoRequest& /*request*/, io_uring_sqe& /*entry*/) const {
+    return 0;
+  }
   /// Whether uncached transfers really bypass the page cache.
   [[nodiscard]] virtual bool direct() const { return false; }
   /// Returns the bytes moved, which may be too few, or a negated errno.
   virtual int64_t Transfer(const IoRequest& /*request*/) { return -ENOTSUP; }
   virtual Result<> Sync() { return {}; }
 
+  /// The size of a whole drive, in whole pages. 0 for any other medium.
+  [[nodiscard]] virtual uint64_t size_bytes() const { return 0; }
   /// Puts storage behind addresses, before their first use.
   virtual Result<> Back(Extent extent) = 0;
   /// Returns the storage behind unused addresses to the system.
