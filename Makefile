@@ -16,7 +16,7 @@ export CXX
 PACKAGES := ccache clang-14 g++ git pkgconf python3-dev python3-venv \
   libgrpc++-dev libhiredis-dev libprotobuf-dev libucx-dev protobuf-compiler \
   libcli11-dev libexpected-dev libfmt-dev libisal-dev libnuma-dev libspdlog-dev libsqlite3-dev \
-  libarchive-dev libcurl4-openssl-dev libpugixml-dev libhttp-parser-dev prometheus-cpp-dev \
+  libarchive-dev libblkid-dev libcurl4-openssl-dev libpugixml-dev libhttp-parser-dev prometheus-cpp-dev \
   libsodium-dev liburing-dev libxxhash-dev libyaml-cpp-dev libzstd-dev nlohmann-json3-dev \
   fio libseccomp2 libssl-dev mount util-linux libgmock-dev libgtest-dev librapidcheck-dev libclang-rt-14-dev
 

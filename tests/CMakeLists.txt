@@ -12,5 +12,13 @@ target_link_libraries(kvtier_tests PRIVATE kvtier_cluster kvtier_static GTest::g
 target_compile_options(kvtier_tests PRIVATE -O0)
 gtest_discover_tests(kvtier_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
 
+add_library(device_suite OBJECT device/device_suite.cc)
+target_include_directories(device_suite PUBLIC .)
+target_compile_options(device_suite PUBLIC -O0)
+target_link_libraries(device_suite PUBLIC kvtier_static GTest::gtest_main)
+target_link_libraries(kvtier_tests PRIVATE device_suite)
+add_executable(kvtier_nvme_tests EXCLUDE_FROM_ALL guest/nvme_devices.cc)
+target_link_libraries(kvtier_nvme_tests PRIVATE device_suite)
+
 add_subdirectory(fuzz)
 add_subdirectory(gpu)

@@ -29,6 +29,14 @@ struct FsckOptions {
 };
 Result<> Fsck(const Options& options, const FsckOptions& fsck);
 
+/// Either devices, or the name of a raw tier of the config.
+struct FormatOptions {
+  std::vector<std::string> devices;
+  std::string tier;
+  bool force = false;
+};
+Result<> Format(const Options& options, const FormatOptions& format);
+
 /// `chosen` has none, one to show in full, or two to compare.
 Result<> ShowNamespaces(const Options& options, const std::vector<std::string>& chosen);
 

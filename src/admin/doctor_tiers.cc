@@ -163,6 +163,10 @@ std::string AccessOf(const TierConfig& tier, const wire::Report* owner) {
 
 }  // namespace
 
+Result<> ProbeDirectoryOf(const Drive& drive) {
+  return ProbeDrive(drive).map([](const DriveFacts&) {});
+}
+
 void ExamineTiers(const Config& config, const wire::Report* owner, Findings& findings) {
   std::vector<const TierConfig*> tiers;
   for (const TierConfig& tier : config.tiers) tiers.push_back(&tier);
@@ -175,7 +179,7 @@ void ExamineTiers(const Config& config, const wire::Report* owner, Findings& fin
   for (const TierConfig* tier : SharedTiersOf(config)) shared.try_emplace(tier, *tier, config);
   std::vector<Drive> drives;
   for (const TierConfig* tier : tiers) {
-    if (tier->enabled && IsDisk(tier->type) && !shared.contains(tier))
+    if (tier->enabled && IsDisk(tier->type) && !tier->raw && !shared.contains(tier))
       std::ranges::move(DrivesOf(*tier), std::back_inserter(drives));
   }
   const auto answers = AskDrives(drives, Now() + kProbePatience, &ProbeDrive);
@@ -187,6 +191,8 @@ void ExamineTiers(const Config& config, const wire::Report* owner, Findings& fin
                           "add \"enabled: true\" to use it"});
     } else if (const auto visit = shared.find(tier); visit != shared.end()) {
       ExamineShared(*tier, visit->second, findings);
+    } else if (tier->raw) {
+      ExamineRaw(*tier, owner, findings);
     } else if (IsDisk(tier->type)) {
       const bool idle = tier == fallback && std::ranges::any_of(config.tiers, &TierConfig::enabled);
       JudgeDrives(*tier, probed, idle ? Grade::kWarning : Grade::kError, findings);

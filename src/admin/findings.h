@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "admin/owner_line.h"
+#include "host/drive.h"
 
 // What `kvtier doctor` looks at.
 
@@ -28,6 +29,9 @@ using Grade = Finding::Grade;
 
 /// `owner` is null unless one is running.
 void ExamineTiers(const Config& config, const wire::Report* owner, Findings& findings);
+void ExamineRaw(const TierConfig& tier, const wire::Report* owner, Findings& findings);
+/// Whether a store could keep the drive's folder.
+Result<> ProbeDirectoryOf(const Drive& drive);
 void ExamineMachine(const Config& config, Findings& findings);
 
 }  // namespace kvtier::admin

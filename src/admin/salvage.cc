@@ -73,6 +73,13 @@ std::vector<Extent> StepsOver(int file) {
   return steps;
 }
 
+std::vector<Extent> StepsOver(Extent all) {
+  std::vector<Extent> steps;
+  for (uint64_t at = all.offset; at < all.end(); at += kScanStepBytes)
+    steps.push_back({at, std::min(kScanStepBytes, all.end() - at)});
+  return steps;
+}
+
 bool ClaimAll(ExtentAllocator& free, std::span<const Extent> extents) {
   return std::ranges::all_of(extents, [&](Extent extent) { return free.Claim(extent); });
 }
@@ -80,7 +87,9 @@ bool ClaimAll(ExtentAllocator& free, std::span<const Extent> extents) {
 }  // namespace
 
 std::vector<ManifestRow> ScanFrames(StoredDrive& drive) {
-  const std::vector<Extent> steps = StepsOver(drive.device().descriptor(true));
+  const std::vector<Extent> steps = drive.label() != nullptr
+                                        ? StepsOver(drive.label()->addresses())
+                                        : StepsOver(drive.device().descriptor(true));
   uint64_t total = 0;
   for (const Extent& step : steps) total += step.size;
   Progress progress("scanning " + drive.drive().path.native(), total);
@@ -101,6 +110,7 @@ std::vector<ManifestRow> ScanFrames(StoredDrive& drive) {
 }
 
 Graveyard::Graveyard(const StoredDrive& drive) {
+  if (!drive.knows_removals()) return;
   uint64_t mark = 0;
   for (const Tombstone& one :
        ReadTombstones(drive.drive().folder()).value_or(std::vector<Tombstone>())) {

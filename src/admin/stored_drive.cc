@@ -55,11 +55,12 @@ Result<> StoredDrive::Open(bool lock) {
   const Result<bool> present =
       AskDrive(drive_, Now() + kProbePatience, [](const Drive& its) -> Result<bool> {
         KVTIER_TRY(CheckMounted(its));
-        if (access((its.folder() / "blocks").c_str(), F_OK) == 0) return true;
+        if (access((its.folder() / (its.raw() ? "lock" : "blocks")).c_str(), F_OK) == 0)
+          return true;
         return errno == ENOENT ? Result<bool>(false) : FailErrno("reach", its.folder().native());
       });
   KVTIER_TRY(present);
-  if (!*present) return {};
+  if (!*present || (drive_.spdk && drive_.spdk->ram_disk_mb > 0)) return {};
   if (lock) {
     auto locked = Directory::Lock(folder);
     KVTIER_TRY(locked);
@@ -75,10 +76,33 @@ Result<> StoredDrive::Open(bool lock) {
         folder.native());
   }
   generations_ = *generations;
+  KVTIER_TRY(drive_.raw() ? OpenRaw(lock ? RawAccess::kClaim : RawAccess::kRead) : OpenFile());
+  path_ = std::make_unique<DiskPath>(volumes_, tier_, false, std::min(UsableCores(), 8U),
+                                     kEndlessPatience);
+  return {};
+}
 
+Result<> StoredDrive::OpenRaw(RawAccess access) {
+  const auto label = AskDrive(drive_, Now() + kProbePatience + StartTimeOf({&drive_, 1}),
+                              [access](const Drive& its) { return OpenFormatted(its, access); });
+  KVTIER_TRY(label);
+  const std::filesystem::path folder = drive_.folder();
+  const auto manifest = Manifest::OpenToRead(folder / "manifest.sqlite3");
+  current_ = CurrencyOf(**label, folder, generations_, manifest ? manifest->get() : nullptr);
+  if ((*label)->mark() != 0 && !current_.manifest && !current_.removals) {
+    return Fail(ErrorCode::kIo, "{} does not have the latest files of {}, which will start empty",
+                folder.native(), drive_.path.native());
+  }
+  volumes_.push_back(std::make_unique<Volume>(drive_.path.native(), (*label)->device(), nullptr,
+                                              kNeverTrips, Now));
+  volumes_.back()->label = *label;
+  return {};
+}
+
+Result<> StoredDrive::OpenFile() {
   std::vector<Descriptor> files;
   for (const int flags : {0, drive_.direct_io ? O_DIRECT : 0}) {
-    auto file = Descriptor::Open(folder / "blocks", O_RDONLY | O_NOFOLLOW | flags);
+    auto file = Descriptor::Open(drive_.folder() / "blocks", O_RDONLY | O_NOFOLLOW | flags);
     if (files.empty()) KVTIER_TRY(file);
     if (file && (files.empty() || flags != 0)) files.push_back(*std::move(file));
   }
@@ -86,12 +110,11 @@ Result<> StoredDrive::Open(bool lock) {
   KVTIER_TRY(device);
   volumes_.push_back(std::make_unique<Volume>(drive_.path.native(), *std::move(device), nullptr,
                                               kNeverTrips, Now));
-  path_ = std::make_unique<DiskPath>(volumes_, tier_, false, std::min(UsableCores(), 8U),
-                                     kEndlessPatience);
   return {};
 }
 
 bool StoredDrive::has_records() const {
+  if (label() != nullptr) return label()->mark() != 0;
   struct stat file{};
   return fstat(device().descriptor(true), &file) == 0 && file.st_blocks > 0;
 }
@@ -100,6 +123,10 @@ std::vector<ManifestRow> StoredDrive::ReadManifest(std::string& damage) const {
   const auto manifest = Manifest::OpenToRead(drive_.folder() / "manifest.sqlite3");
   if (!manifest) {
     if (has_records()) damage = manifest.error().message;
+    return {};
+  }
+  if (!current_.manifest) {
+    if (has_records()) damage = "the manifest is older than the drive's last removal";
     return {};
   }
   std::vector<ManifestRow> rows;
@@ -141,6 +168,7 @@ Result<> StoredDrive::WriteManifest(std::span<const ManifestRow> rows) const {
   {
     const auto manifest = Manifest::Open(draft);
     KVTIER_TRY(manifest);
+    if (label() != nullptr) (*manifest)->SetMarks({label()->mark(), label()->mark()});
     do {
       const auto some = rows.first(std::min(rows.size(), kRowsPerWrite));
       rows = rows.subspan(some.size());

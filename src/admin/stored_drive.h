@@ -10,6 +10,7 @@
 
 #include "host/directory.h"
 #include "host/drive.h"
+#include "host/raw_drive.h"
 #include "tier/disk_path.h"
 #include "tier/manifest.h"
 
@@ -25,10 +26,14 @@ class StoredDrive {
   [[nodiscard]] const Drive& drive() const { return drive_; }
   [[nodiscard]] const std::optional<Error>& problem() const { return problem_; }
   [[nodiscard]] bool holds_store() const { return path_ != nullptr; }
+  /// Null unless it is raw.
+  [[nodiscard]] Label* label() const { return volumes_.front()->label.get(); }
   /// Whether the blocks file has any storage.
   [[nodiscard]] bool has_records() const;
   [[nodiscard]] Device& device() const { return *volumes_.front()->device; }
 
+  /// Whether its list of removals can be believed.
+  [[nodiscard]] bool knows_removals() const { return current_.removals; }
   [[nodiscard]] const Generations& generations() const { return generations_; }
   /// The manifest's rows, oldest first, and what is wrong with it.
   std::vector<ManifestRow> ReadManifest(std::string& damage) const;
@@ -43,12 +48,15 @@ class StoredDrive {
 
  private:
   Result<> Open(bool lock);
+  Result<> OpenFile();
+  Result<> OpenRaw(RawAccess access);
 
   const TierConfig& tier_;
   const Drive drive_;
   std::optional<Error> problem_;
   std::optional<Directory> lock_;
   Generations generations_;
+  Currency current_{true, true};
   Volumes volumes_;
   std::unique_ptr<DiskPath> path_;
 };

@@ -12,7 +12,7 @@ target_link_libraries(kvtier_bench
 file(GLOB admin_sources CONFIGURE_DEPENDS ../admin/*.cc)
 add_library(kvtier_admin STATIC ${admin_sources})
 kvtier_unify_folders(kvtier_admin)
-target_link_libraries(kvtier_admin PRIVATE kvtier_static kvtier_rpc nlohmann_json::nlohmann_json)
+target_link_libraries(kvtier_admin PRIVATE kvtier_static kvtier_rpc PkgConfig::blkid nlohmann_json::nlohmann_json)
 
 file(GLOB command_sources CONFIGURE_DEPENDS commands/*.cc)
 add_executable(kvtier_cli ${command_sources})

@@ -143,21 +143,24 @@ Descriptor OpenDirect(const std::filesystem::path& path) {
 
 }  // namespace
 
+Result<> AwaitDeadWriters(const Descriptor& file, const std::filesystem::path& path) {
+  const Deadline patience = Now() + kDeadWriterPatience;
+  for (Backoff backoff; flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
+    if (!backoff.Wait(patience)) {
+      return Fail(ErrorCode::kIo, "an earlier process still has transfers in flight on {}",
+                  path.native());
+    }
+  }
+  return {};
+}
+
 Result<std::unique_ptr<Device>> OpenFileDevice(const std::filesystem::path& path, bool direct_io) {
   auto cached = Descriptor::Open(path, O_RDWR | O_CREAT | O_NOFOLLOW);
   KVTIER_TRY(cached);
   // Reads are coalesced already, and reading past them would fetch unrelated blocks.
   posix_fadvise(cached->get(), 0, 0, POSIX_FADV_RANDOM);
   Descriptor direct = direct_io ? OpenDirect(path) : Descriptor();
-  // The writes of a process that was killed can outlive it, and would land in this one's blocks.
-  // They keep its descriptors open, and so its locks.
-  const Deadline patience = Now() + kDeadWriterPatience;
-  for (Backoff backoff; flock(cached->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;) {
-    if (!backoff.Wait(patience)) {
-      return Fail(ErrorCode::kIo, "an earlier process still has transfers in flight on {}",
-                  path.native());
-    }
-  }
+  KVTIER_TRY(AwaitDeadWriters(*cached, path));
   flock(cached->get(), LOCK_SH | LOCK_NB);
   flock(direct.get(), LOCK_SH | LOCK_NB);
   return std::make_unique<FileDevice>(path, *std::move(cached), std::move(direct));

@@ -15,8 +15,9 @@ struct Io {
   /// Runs it where io_uring does not. Each device has its own, so a stalled one holds up no other.
   TaskQueue* threads = nullptr;
   IoRequest request;
-  int64_t result = 0;  ///< As Device::Transfer() returns it.
-  uint32_t tag = 0;    ///< The caller's.
+  int64_t result = 0;          ///< As Device::Transfer() returns it.
+  uint32_t tag = 0;            ///< The caller's.
+  uint64_t command_bytes = 0;  ///< The queue's: how much its command moves, if it is one.
 };
 
 /// Keeps many transfers in flight for one thread at a time. It must be empty when it is destroyed.
@@ -34,8 +35,8 @@ class IoQueue {
 };
 
 /// A queue for up to `depth` transfers on devices that have descriptors. Null where the kernel
-/// lacks or denies io_uring.
-std::unique_ptr<IoQueue> MakeUringQueue(uint32_t depth);
+/// lacks or denies io_uring. `commands` says that some of them take commands.
+std::unique_ptr<IoQueue> MakeUringQueue(uint32_t depth, bool commands = false);
 
 std::unique_ptr<IoQueue> MakeThreadQueue();
 

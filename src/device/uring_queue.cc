@@ -10,7 +10,8 @@ namespace {
 
 class UringQueue final : public IoQueue {
  public:
-  explicit UringQueue(uint32_t depth) : open_(io_uring_queue_init(depth, &ring_, 0) == 0) {
+  UringQueue(uint32_t depth, unsigned flags)
+      : open_(io_uring_queue_init(depth, &ring_, flags) == 0) {
     if (!open_) return;
     CloseInForkedChildren(ring_.ring_fd);
     io_uring_ring_dontfork(&ring_);
@@ -35,9 +36,12 @@ class UringQueue final : public IoQueue {
   void Start(Io* io) override {
     if (io_uring_sqe* entry = broken_ ? nullptr : io_uring_get_sqe(&ring_); entry != nullptr) {
       const IoRequest& request = io->request;
-      (request.kind == IoKind::kRead ? io_uring_prep_readv : io_uring_prep_writev)(
-          entry, io->device->descriptor(request.cached), request.vectors.data(),
-          static_cast<unsigned>(request.vectors.size()), request.offset);
+      io->command_bytes = io->device->PrepareCommand(request, *entry);
+      if (io->command_bytes == 0) {
+        (request.kind == IoKind::kRead ? io_uring_prep_readv : io_uring_prep_writev)(
+            entry, io->device->descriptor(request.cached), request.vectors.data(),
+            static_cast<unsigned>(request.vectors.size()), request.offset);
+      }
       io_uring_sqe_set_data(entry, io);
       if (io_uring_submit(&ring_) == 1) return;
       // The entry is still in the ring, so any later submission would start it.
@@ -64,6 +68,8 @@ class UringQueue final : public IoQueue {
     }
     auto* io = static_cast<Io*>(io_uring_cqe_get_data(done));
     io->result = done->res;
+    if (io->command_bytes > 0 && done->res >= 0)
+      io->result = done->res == 0 ? static_cast<int64_t>(io->command_bytes) : -EIO;
     io_uring_cqe_seen(&ring_, done);
     return io;
   }
@@ -77,8 +83,9 @@ class UringQueue final : public IoQueue {
 
 }  // namespace
 
-std::unique_ptr<IoQueue> MakeUringQueue(uint32_t depth) {
-  auto queue = std::make_unique<UringQueue>(depth);
+std::unique_ptr<IoQueue> MakeUringQueue(uint32_t depth, bool commands) {
+  auto queue =
+      std::make_unique<UringQueue>(depth, commands ? IORING_SETUP_SQE128 | IORING_SETUP_CQE32 : 0);
   if (!queue->Works()) return nullptr;
   return queue;
 }

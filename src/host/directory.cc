@@ -86,13 +86,23 @@ void Merge(Generations& into, const Generations& from) {
   for (const auto& [id, generation] : from) into[id] = std::max(into[id], generation);
 }
 
+ClearSum SumOf(const Generations& generations) {
+  ClearSum sum;
+  for (const auto& [id, generation] : generations) {
+    sum.second += generation;
+    sum.first += sum.second < generation ? 1 : 0;
+  }
+  return sum;
+}
+
 std::filesystem::path Directory::FolderFor(const std::filesystem::path& path) {
   return path / "kvtier-store";
 }
 
 bool Directory::HoldsStore(const std::filesystem::path& folder) {
   std::error_code error;
-  return exists(folder / "blocks", error) && ReadCopies(folder);
+  return (exists(folder / "blocks", error) || exists(folder / "manifest.sqlite3", error)) &&
+         ReadCopies(folder);
 }
 
 Result<std::optional<Generations>> Directory::ReadGenerations(const std::filesystem::path& folder) {
@@ -157,6 +167,7 @@ Result<> Directory::Load() {
 Result<> Directory::Save(const Generations& generations) {
   const std::string text = Encode(generations);
   for (const char* name : kGenerationFiles) KVTIER_TRY(ReplaceFileDurably(folder_ / name, text));
+  if (label_) KVTIER_TRY(label_->Update(std::nullopt, SumOf(generations)));
   generations_ = generations;
   return {};
 }

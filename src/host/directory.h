@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "base/descriptor.h"
+#include "device/label.h"
 #include "kvtier/status.h"
 #include "pool/removal_log.h"
 
@@ -13,6 +15,7 @@ namespace kvtier {
 
 /// Raises each generation in `into` to that in `from`.
 void Merge(Generations& into, const Generations& from);
+ClearSum SumOf(const Generations& generations);
 
 /// The private folder that one drive's files are in, locked for this object's lifetime.
 class Directory {
@@ -42,6 +45,8 @@ class Directory {
   /// As they were last read or saved.
   [[nodiscard]] const Generations& generations() const { return generations_; }
   Result<> Save(const Generations& generations);
+  /// From now on, Save() also tells the label of the raw drive that these files are for.
+  void ReportTo(std::shared_ptr<Label> label) { label_ = std::move(label); }
 
  private:
   Directory(std::filesystem::path folder, Descriptor lock)
@@ -51,6 +56,7 @@ class Directory {
   std::filesystem::path folder_;
   Descriptor lock_;
   Generations generations_;
+  std::shared_ptr<Label> label_;
 };
 
 }  // namespace kvtier

@@ -9,6 +9,8 @@
 
 #include "base/filesystem.h"
 #include "base/mounts.h"
+#include "block/identity.h"
+#include "device/bdev.h"
 #include "host/directory.h"
 #include "object/directory/root.h"
 
@@ -30,9 +32,19 @@ std::vector<std::filesystem::path> FstabPoints() {
   return points;
 }
 
+/// A device's folder goes by its name alone, so that removals can be noted there while it is out.
+std::filesystem::path StateFor(const TierConfig& tier, const std::filesystem::path& name) {
+  constexpr size_t kMaxShownBytes = 64;
+  std::error_code error;
+  const std::string whole = tier.spdk ? name : absolute(name, error);
+  return tier.state_dir / fmt::format("{}-{:016x}",
+                                      name.filename().native().substr(0, kMaxShownBytes),
+                                      Hash64(whole));
+}
+
 }  // namespace
 
-std::filesystem::path Drive::folder() const { return Directory::FolderFor(path); }
+std::filesystem::path Drive::folder() const { return Directory::FolderFor(directory()); }
 
 std::vector<Drive> DrivesOf(const TierConfig& tier) {
   std::vector<Drive> drives;
@@ -41,7 +53,20 @@ std::vector<Drive> DrivesOf(const TierConfig& tier) {
     drives.push_back({.path = path,
                       .mount = tier.mount,
                       .direct_io = tier.direct_io,
-                      .min_free_bytes = tier.min_free_bytes});
+                      .min_free_bytes = tier.min_free_bytes,
+                      .state = tier.raw ? StateFor(tier, path) : ""});
+  }
+  if (!tier.spdk) return drives;
+  for (const std::string& bdev : BdevsOf(*tier.spdk)) {
+    // A bdev's name says little of which drive it is.
+    const size_t index = drives.size();
+    const bool at_address = tier.spdk->bdevs.empty() || tier.spdk->pci.size() == 1;
+    const std::string name =
+        at_address ? fmt::format("spdk:{}@{}", bdev,
+                                 tier.spdk->pci[std::min(index, tier.spdk->pci.size() - 1)])
+                   : "spdk:" + bdev;
+    drives.push_back(
+        {.path = name, .state = StateFor(tier, name), .spdk = tier.spdk, .bdev = bdev});
   }
   return drives;
 }
@@ -51,7 +76,7 @@ Result<> CheckMounted(const Drive& drive) {
   // Without `mount` there is only a guess, which must not take a store out of use.
   std::error_code error;
   if (exists(drive.folder(), error)) return {};
-  const std::filesystem::path spelled = absolute(drive.path, error);
+  const std::filesystem::path spelled = absolute(drive.directory(), error);
   const std::filesystem::path resolved = weakly_canonical(spelled, error);
   const auto is_missing = [&](const std::filesystem::path& point) {
     return (IsBelow(spelled, point) || IsBelow(resolved, point)) && !FindSite(point, point);
@@ -71,7 +96,12 @@ Result<> CheckMounted(const Drive& drive) {
 Result<> Prepare(const Drive& drive) {
   // A dead export would hang the check, and is refused without it.
   if (!IsOnNetworkFilesystem(drive.folder())) KVTIER_TRY(CheckMounted(drive));
-  return Directory::Prepare(drive.path);
+  Result<> prepared = Directory::Prepare(drive.directory());
+  std::error_code error;
+  if (!prepared && !IsOnNetworkFilesystem(drive.path) && !drive.raw() &&
+      (is_block_file(drive.path, error) || is_character_file(drive.path, error)))
+    prepared.error().message += "; if it is a drive, set \"raw: true\"";
+  return prepared;
 }
 
 std::filesystem::path MountPointAbove(const std::filesystem::path& path) {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -20,8 +21,11 @@ namespace kvtier {
 /// For a question that a working drive answers at once.
 inline constexpr auto kGlancePatience = std::chrono::seconds(1);
 
-/// One path of a disk tier.
+/// One path or bdev of a disk tier.
 struct Drive {
+  [[nodiscard]] bool raw() const { return !state.empty(); }
+  /// The directory that its folder is in.
+  [[nodiscard]] const std::filesystem::path& directory() const { return raw() ? state : path; }
   [[nodiscard]] std::filesystem::path folder() const;
 
   std::filesystem::path path{};
@@ -30,6 +34,11 @@ struct Drive {
   std::filesystem::path earlier_mount{};
   bool direct_io = true;
   uint64_t min_free_bytes = 0;
+  /// For a device, its own part of the tier's state_dir.
+  std::filesystem::path state{};
+  /// For a bdev, whose `path` is only a name for messages.
+  std::optional<SpdkConfig> spdk{};
+  std::string bdev{};
 };
 
 std::vector<Drive> DrivesOf(const TierConfig& tier);

@@ -66,7 +66,7 @@ std::string FallbackSocketName(const Config& config) {
   uint64_t drives = 0;
   for (const TierConfig& tier : config.tiers) {
     if (!tier.enabled) continue;
-    for (const std::filesystem::path& path : tier.paths) drives += Hash64(path.native(), 0);
+    for (const Drive& drive : DrivesOf(tier)) drives += Hash64(drive.path.native(), 0);
     if (const S3Config& s3 = tier.s3; tier.type == TierType::kS3)
       drives += Hash64(s3.prefix, Hash64(s3.bucket, Hash64(s3.endpoint_url)));
   }

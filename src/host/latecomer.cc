@@ -23,7 +23,7 @@ Latecomer::Latecomer(Place place, std::shared_ptr<const LocalOpener> opener, Poo
       directories_(directories),
       drives_(DrivesOf(place_.config)) {
   // A bad drive is unmounted to be replaced, and a retry must not take the disk under it.
-  for (Drive& drive : drives_) drive.earlier_mount = MountPointAbove(drive.path);
+  for (Drive& drive : drives_) drive.earlier_mount = MountPointAbove(drive.directory());
   thread_ = StartThread("kvtier-late", [this] { Run(); });
 }
 

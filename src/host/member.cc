@@ -11,6 +11,7 @@
 #include "base/token.h"
 #include "host/agreement.h"
 #include "host/auto_start.h"
+#include "host/raw_drive.h"
 
 namespace kvtier {
 namespace {
@@ -24,9 +25,11 @@ constexpr auto kLongestPause = milliseconds(100);
 /// After a failure that only an operator can mend.
 constexpr auto kLastingPause = milliseconds(500);
 
-/// Only `kvtier serve` can be a node, since an engine's process is to hold no gRPC.
+/// Only `kvtier serve` can be a node, since an engine's process is to hold no gRPC. The same goes
+/// for SPDK.
 Config WithRole(Config config) {
-  if (config.cluster && !config.host.attach_only) config.host.auto_start = true;
+  if ((config.cluster || UsesSpdk(config)) && !config.host.attach_only)
+    config.host.auto_start = true;
   return config;
 }
 

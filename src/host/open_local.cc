@@ -10,6 +10,7 @@
 #include "device/gpu_device.h"
 #include "device/memory_device.h"
 #include "host/quotas.h"
+#include "host/raw_drive.h"
 #include "tier/extent_tier.h"
 #include "tier/inventory.h"
 
@@ -47,16 +48,28 @@ struct DriveOpening {
     KVTIER_TRY(Prepare(drive));
     auto seat = TakeSeat(drive.folder() / kSocketName);
     KVTIER_TRY(seat);
-    auto directory = Directory::Open(drive.path);
+    auto directory = Directory::Open(drive.directory());
     KVTIER_TRY(directory);
     KVTIER_TRY(ProbeFolder(directory->folder()));
+    if (drive.raw()) return OpenRaw(drive, *std::move(seat), *std::move(directory));
     auto device = open_file(directory->blocks_file(), drive.direct_io);
     KVTIER_TRY(device);
     if (needs_room) KVTIER_TRY(CheckRoom(drive, (*device)->FreeBytes()));
     auto manifest = Manifest::Open(directory->manifest_file());
     KVTIER_TRY(manifest);
     return OpenedDrive{*std::move(seat), *std::move(directory), *std::move(device),
-                       *std::move(manifest)};
+                       *std::move(manifest), drive.path};
+  }
+
+  static Result<OpenedDrive> OpenRaw(const Drive& drive, std::optional<Seat> seat,
+                                     Directory directory) {
+    const auto label = OpenFormatted(drive, RawAccess::kClaim);
+    KVTIER_TRY(label);
+    auto manifest = Manifest::Open(directory.manifest_file());
+    KVTIER_TRY(manifest);
+    KVTIER_TRY(Bind(drive, *label, directory, **manifest));
+    return OpenedDrive{std::move(seat),      std::move(directory), (*label)->device(),
+                       *std::move(manifest), drive.path,           *label};
   }
 
   /// A folder that cannot hold a socket is used without one, as at an election.
@@ -135,13 +148,13 @@ std::vector<Result<OpenedDrive>> LocalOpener::OpenDrives(std::span<const Drive> 
 Directory LocalOpener::Keep(OpenedDrive drive, TierParts& parts) const {
   if (const auto seats = environment_.seats.lock(); seats && drive.seat)
     seats->Add(*std::move(drive.seat));
-  const std::filesystem::path& folder = parts.folders.emplace_back(drive.directory.folder());
-  AddVolume(folder.parent_path().native(), std::move(drive.device), std::move(drive.manifest),
-            parts);
+  parts.folders.emplace_back(drive.directory.folder());
+  AddVolume(drive.path.native(), std::move(drive.device), std::move(drive.manifest), parts);
+  parts.volumes.back()->label = std::move(drive.label);
   return std::move(drive.directory);
 }
 
-void LocalOpener::AddVolume(const std::string& name, std::unique_ptr<Device> device,
+void LocalOpener::AddVolume(const std::string& name, std::shared_ptr<Device> device,
                             std::unique_ptr<Manifest> manifest, TierParts& parts) const {
   parts.volumes.push_back(std::make_unique<Volume>(name, std::move(device), std::move(manifest),
                                                    config_.circuit_breaker, environment_.clock));

@@ -23,8 +23,10 @@ Result<> CheckRoom(const Drive& drive, uint64_t free_bytes);
 struct OpenedDrive {
   std::optional<Seat> seat;  ///< Unless this process had it already.
   Directory directory;
-  std::unique_ptr<Device> device;
+  std::shared_ptr<Device> device;
   std::unique_ptr<Manifest> manifest;
+  std::filesystem::path path;
+  std::shared_ptr<Label> label{};
 };
 
 /// The devices of one tier that opened, and why the others did not.
@@ -57,7 +59,7 @@ class LocalOpener {
   [[nodiscard]] const Config& config() const { return config_; }
 
  private:
-  void AddVolume(const std::string& name, std::unique_ptr<Device> device,
+  void AddVolume(const std::string& name, std::shared_ptr<Device> device,
                  std::unique_ptr<Manifest> manifest, TierParts& parts) const;
 
   const Config config_;

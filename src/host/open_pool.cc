@@ -14,6 +14,7 @@
 #include "host/open_local.h"
 #include "host/open_shared.h"
 #include "host/quotas.h"
+#include "host/raw_drive.h"
 #include "pool/estimator.h"
 #include "pool/recorder.h"
 
@@ -115,9 +116,10 @@ class Opener {
       std::ranges::move(DrivesOf(draft->config), std::back_inserter(drives));
     // Whether the fallback has a seat, and under what name, is the election's business.
     const bool seated = std::ranges::none_of(disks, &Draft::is_fallback);
-    auto opened = local_->OpenDrives(drives, seated, Now() + environment_.patience);
+    auto opened =
+        local_->OpenDrives(drives, seated, Now() + environment_.patience + StartTimeOf(drives));
     for (size_t i = 0; Draft* draft : disks) {
-      for (const size_t end = i + draft->config.paths.size(); i < end; ++i) {
+      for (const size_t end = i + DrivesOf(draft->config).size(); i < end; ++i) {
         if (opened[i]) {
           directories_->AddOpen(local_->Keep(*std::move(opened[i]), draft->parts));
         } else {

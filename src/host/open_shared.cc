@@ -13,7 +13,7 @@
 namespace kvtier {
 
 bool KeepsObjects(const TierConfig& tier) {
-  if (IsShared(tier.type) || tier.paths.size() != 1) return IsShared(tier.type);
+  if (IsShared(tier.type) || tier.raw || tier.paths.size() != 1) return IsShared(tier.type);
   // A dead export is given up sooner than this, so what stays silent is a local drive.
   return AskDrive(
              DrivesOf(tier).front(), Now() + 3 * kGlancePatience,

@@ -30,13 +30,23 @@ Mapping HeaderArena(uint64_t size_bytes, const Device& payloads) {
   return shareable ? *std::move(shareable) : Mapping(size_bytes);
 }
 
+/// Whole drives have no page cache and a fixed size, of which headers and padding need a share.
+TierConfig FittedTo(const Volumes& volumes, TierConfig config) {
+  if (!volumes.front()->label) return config;
+  uint64_t bytes = 0;
+  for (const auto& volume : volumes) bytes += volume->label->addresses().size;
+  config.capacity_bytes = std::min(config.capacity_bytes.value_or(UINT64_MAX), bytes / 33 * 32);
+  config.page_cache = false;
+  return config;
+}
+
 class ExtentTier final : public Tier {
  public:
   explicit ExtentTier(ExtentTierOptions options)
-      : config_(std::move(options.config)),
+      : config_(FittedTo(options.volumes, std::move(options.config))),
         volumes_(std::move(options.volumes)),
         workers_(std::move(options.workers)),
-        page_cache_(options.page_cache),
+        page_cache_(options.page_cache && !volumes_.front()->label),
         memory_{volumes_.front()->device->memory(), nullptr, volumes_.front()->device->gpu()},
         inventory_(Limits::For(config_), volumes_.size(), options.policy,
                    SharesOf(config_, options.quotas), std::move(options.grace)),
@@ -50,7 +60,12 @@ class ExtentTier final : public Tier {
       memory_.headers = header_arena_.data();
       return;
     }
-    disk_ = std::make_unique<DiskPath>(volumes_, config_, options.page_cache, workers_->threads(),
+    for (size_t i = 0; i < volumes_.size(); ++i) {
+      if (!volumes_[i]->label) continue;
+      ExtentAllocator& unbacked = inventory_.space(i).unbacked = {};
+      unbacked.Free(volumes_[i]->label->addresses());
+    }
+    disk_ = std::make_unique<DiskPath>(volumes_, config_, page_cache_, workers_->threads(),
                                        options.stall);
     for (size_t i = 0; i < volumes_.size(); ++i) {
       keepers_.push_back(std::make_unique<Keeper>(inventory_, recovery_, volumes_, i));
@@ -251,7 +266,10 @@ class ExtentTier final : public Tier {
   }
 
   void Bury(std::span<const Digest> digests) override {
-    for (const auto& keeper : keepers_) keeper->tombstones().Add(digests);
+    for (const auto& keeper : keepers_) {
+      keeper->tombstones().Add(digests);
+      keeper->RequestMark();
+    }
   }
 
   void DropScope(ScopeStamp stamp) override {
@@ -260,7 +278,10 @@ class ExtentTier final : public Tier {
     }
     auto lock = inventory_.Lock();
     inventory_.UnlistIf(lock, [&](Slot slot) { return inventory_.StampOf(slot) == stamp; });
-    for (const auto& keeper : keepers_) keeper->RequestTrim();
+    for (const auto& keeper : keepers_) {
+      keeper->RequestTrim();
+      keeper->RequestMark();
+    }
   }
 
   [[nodiscard]] size_t stalled_devices() const override {

@@ -39,7 +39,8 @@ Limits Limits::For(const TierConfig& config) {
           .soft_bytes = RoundUp(capacity + capacity / (on_disk ? 32 : 200), kPageBytes),
           .hard_bytes = RoundUp(capacity + slack, kPageBytes),
           .heap_bytes = capacity / 4 + 16 * kMiB,
-          .min_free_bytes = on_disk ? config.min_free_bytes : 0};
+          .min_free_bytes = on_disk ? config.min_free_bytes : 0,
+          .stripe_bytes = config.stripe_kb * kKiB};
 }
 
 Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas) {

@@ -40,6 +40,8 @@ struct Limits {
   /// For headers and entries of a tier in memory. It stops floods of tiny blocks.
   uint64_t heap_bytes = 0;
   uint64_t min_free_bytes = 0;
+  /// How much of a batch goes to one drive before the next has its turn.
+  uint64_t stripe_bytes = 0;
 };
 
 Shares SharesOf(const TierConfig& config, const std::vector<Quota>& quotas);

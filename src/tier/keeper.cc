@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "base/thread.h"
 #include "tier/resize.h"
 
@@ -53,6 +54,7 @@ Result<> Keeper::AwaitSync(uint64_t request, Deadline deadline) {
 }
 
 void Keeper::Run() {
+  if (volume_.label) tombstones_.AddLabelMark(volume_.label->mark());
   Load();
   TimePoint next = Now();
   while (!stopping_) {
@@ -103,12 +105,24 @@ void Keeper::ServeSync() {
   if (request == syncs_served_) return;
   lock.unlock();
   if (recovery_.done() && trim_wanted_.exchange(false)) TrimVolume(inventory_, volume_, index_, 0);
+  const uint64_t mark = mark_wanted_.exchange(false) ? DrawMark() : 0;
   Result<> synced = Sync();
   if (Result<> saved = SaveTombstones(); synced) synced = std::move(saved);
+  if (mark != 0 && synced) synced = volume_.label->Update(mark, std::nullopt);
+  if (mark != 0 && !synced) mark_wanted_ = true;
   lock.lock();
   last_sync_ = std::move(synced);
   syncs_served_ = request;
   served_.notify_all();
+}
+
+// The files get it before the label does, and keep the label's too, in case of a crash between.
+uint64_t Keeper::DrawMark() {
+  const uint64_t mark = RandomId();
+  volume_.manifest->SetMarks({volume_.label->mark(), mark});
+  tombstones_.AddLabelMark(mark);
+  unsynced_ = true;
+  return mark;
 }
 
 Result<> Keeper::Sync() {

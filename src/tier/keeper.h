@@ -31,6 +31,8 @@ class Keeper {
   void NoteWrite() { unsynced_ = true; }
   /// Asks for unused storage to go back to the system before the next sync.
   void RequestTrim() { trim_wanted_ = true; }
+  /// Asks the next sync to outdate, on a drive with a label, every earlier copy of its files.
+  void RequestMark() { mark_wanted_ = volume_.label != nullptr; }
   /// The next sync saves them.
   Tombstones& tombstones() { return tombstones_; }
 
@@ -39,6 +41,7 @@ class Keeper {
   void Load();
   void Tend();
   void ServeSync();
+  uint64_t DrawMark();
   Result<> Sync();
   Result<> SyncData();
   Result<> SaveTombstones();
@@ -61,6 +64,7 @@ class Keeper {
   /// It starts true, since an earlier process may have died with writes in the page cache.
   std::atomic<bool> unsynced_ = true;
   std::atomic<bool> trim_wanted_ = false;
+  std::atomic<bool> mark_wanted_ = false;
   std::atomic<bool> stopping_ = false;
 
   std::mutex mutex_;

@@ -155,9 +155,24 @@ Result<> Manifest::Apply(const ManifestChanges& changes, bool durable) {
   Result<> applied = Execute(durable ? "PRAGMA synchronous = FULL; BEGIN; PRAGMA user_version = 1"
                                      : "PRAGMA synchronous = NORMAL; BEGIN");
   if (applied) applied = Write(changes);
+  if (applied && durable && marks_[1] != 0) {
+    applied = Execute(fmt::format("CREATE TABLE IF NOT EXISTS marks (mark INTEGER);"
+                                  "DELETE FROM marks; INSERT INTO marks VALUES ({}), ({})",
+                                  marks_[0], marks_[1])
+                          .c_str());
+  }
   if (applied) applied = Execute("COMMIT");
   if (!applied) sqlite3_exec(database_.get(), "ROLLBACK", nullptr, nullptr, nullptr);
   return applied;
+}
+
+bool Manifest::HasMark(uint64_t mark) const {
+  sqlite3_stmt* prepared = nullptr;
+  sqlite3_prepare_v2(database_.get(), "SELECT 1 FROM marks WHERE mark = ?", -1, &prepared, nullptr);
+  const Statement select(prepared);
+  return select && mark != 0 &&
+         sqlite3_bind_int64(prepared, 1, static_cast<int64_t>(mark)) == SQLITE_OK &&
+         sqlite3_step(prepared) == SQLITE_ROW;
 }
 
 Result<> Manifest::Write(const ManifestChanges& changes) {

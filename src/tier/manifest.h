@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -44,6 +45,10 @@ class Manifest {
   std::vector<ManifestRow> ReadMore();
   /// Applies all of the changes or none. If `durable`, syncs them and all before them.
   Result<> Apply(const ManifestChanges& changes, bool durable);
+  /// The marks of a drive's Label for which it is current. Each durable Apply() stores them.
+  void SetMarks(std::array<uint64_t, 2> marks) { marks_ = marks; }
+  /// Whether it is one of those that are stored.
+  [[nodiscard]] bool HasMark(uint64_t mark) const;
   /// Replaces the file with an empty one.
   Result<> Reset();
 
@@ -74,6 +79,7 @@ class Manifest {
   Statement select_;
   Statement insert_;
   Statement erase_;
+  std::array<uint64_t, 2> marks_{};
   int64_t read_below_ = INT64_MAX;
   bool damaged_ = false;
 };

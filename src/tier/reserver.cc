@@ -8,8 +8,6 @@
 namespace kvtier {
 namespace {
 
-/// How much of a batch goes to one drive before the next has its turn.
-constexpr uint64_t kStripeBytes = kMiB;
 /// Splitting stops short of slivers: a block's extents average at least this.
 constexpr uint64_t kMinMeanExtentBytes = 8 * kKiB;
 constexpr size_t kMaxDrainedPerBatch = 8192;
@@ -171,8 +169,8 @@ class Reserver::Batch {
     size_t volume = 0;
     for (size_t i = 0; i < admitted_.size(); ++i) {
       if (stripe_bytes == 0) {
-        for (size_t j = i; j < admitted_.size() && !(striped && stripe_bytes >= kStripeBytes);
-             ++j) {
+        for (size_t j = i;
+             j < admitted_.size() && !(striped && stripe_bytes >= limits_.stripe_bytes); ++j) {
           stripe_bytes += Padded(*admitted_[j]);
         }
         volume = NextVolume(stripe_bytes);

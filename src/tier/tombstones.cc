@@ -54,6 +54,11 @@ void Tombstones::AddScope(uint64_t scope_id) {
   if (added_.size() <= kMaxTombstones) added_.push_back({Tombstone::Kind::kScope, 0, scope_id});
 }
 
+void Tombstones::AddLabelMark(uint64_t mark) {
+  const std::scoped_lock lock(mutex_);
+  if (added_.size() <= kMaxTombstones) added_.push_back({Tombstone::Kind::kLabel, mark});
+}
+
 Result<> Tombstones::Save(uint64_t run_start, uint64_t next) {
   std::unique_lock lock(mutex_);
   std::vector<Tombstone> added = std::exchange(added_, {});

@@ -24,7 +24,8 @@ struct Tombstone {
     kStart = 1,                 ///< Nothing is known of records below sequence `first`.
     kScope,                     ///< The same, for scope id `second`.
     kBlock,                     ///< A digest, low half first.
-    kMark,  ///< The kBlocks that follow were removed before sequence `first` was written.
+    kMark,   ///< The kBlocks that follow were removed before sequence `first` was written.
+    kLabel,  ///< The list was complete when the drive's Label got the mark `first`.
   };
 
   Kind kind = Kind::kStart;
@@ -42,6 +43,7 @@ class Tombstones {
 
   void Add(std::span<const Digest> digests);
   void AddScope(uint64_t scope_id);
+  void AddLabelMark(uint64_t mark);
 
   /// Makes durable what has been added, or else deletes the list, which then vouches for nothing.
   /// The records of this run have sequences from `run_start`, and those to come from `next`.

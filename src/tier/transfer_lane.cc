@@ -13,6 +13,10 @@ namespace {
 /// A chunk may lie in as many runs as it has pages.
 constexpr uint32_t kMaxRunsPerPart = kChunkBytes / kPageBytes;
 
+bool TakesCommands(const std::unique_ptr<Volume>& volume) {
+  return volume->device->takes_commands();
+}
+
 void Append(std::vector<iovec>& vectors, std::byte* data, uint64_t size) {
   if (!vectors.empty() &&
       static_cast<std::byte*>(vectors.back().iov_base) + vectors.back().iov_len == data) {
@@ -42,7 +46,9 @@ TransferLane::TransferLane(const Volumes& volumes, uint32_t max_depth, bool try_
                            std::chrono::nanoseconds stall)
     : volumes_(volumes),
       stall_(stall),
-      uring_(try_io_uring ? MakeUringQueue(max_depth + kMaxRunsPerPart) : nullptr),
+      uring_(try_io_uring ? MakeUringQueue(max_depth + kMaxRunsPerPart,
+                                           std::ranges::any_of(volumes, TakesCommands))
+                          : nullptr),
       staging_(max_depth * kMaxGroupBytes),
       flights_(max_depth) {
   staging_.AdviseHugePages();

@@ -8,6 +8,7 @@
 #include "base/counter.h"
 #include "base/task_queue.h"
 #include "device/device.h"
+#include "device/label.h"
 #include "tier/circuit_breaker.h"
 #include "tier/manifest.h"
 
@@ -18,7 +19,7 @@ namespace kvtier {
 struct Volume {
   static constexpr size_t kIoThreads = 32;
 
-  Volume(const std::string& its_name, std::unique_ptr<Device> its_device,
+  Volume(const std::string& its_name, std::shared_ptr<Device> its_device,
          std::unique_ptr<Manifest> its_manifest, BreakerConfig config, Clock clock)
       : name(its_name),
         device(std::move(its_device)),
@@ -26,7 +27,9 @@ struct Volume {
         breaker(its_name, config, std::move(clock)) {}
 
   const std::string name;
-  const std::unique_ptr<Device> device;
+  const std::shared_ptr<Device> device;
+  /// Null unless the device is a whole drive. It is set before the tier is made.
+  std::shared_ptr<Label> label;
   /// Null in memory. Only the volume's Keeper uses it.
   const std::unique_ptr<Manifest> manifest;
   CircuitBreaker breaker;

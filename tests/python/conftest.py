@@ -11,7 +11,7 @@ from support import config, disk_tier, memory_tier
 
 import kvtier
 
-pytest.register_assert_rewrite("gpu_tier_scenarios")
+pytest.register_assert_rewrite("gpu_tier_scenarios", "raw_scenarios")
 hypothesis.settings.register_profile("kvtier", deadline=None, database=None, derandomize=True)
 hypothesis.settings.load_profile("kvtier")
 

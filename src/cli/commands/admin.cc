@@ -45,6 +45,19 @@ void AddFsck(CLI::App& parent) {
   app.add_flag("--shared", fsck->shared, "Also fetch every object of the shared tiers");
 }
 
+void AddFormat(CLI::App& parent) {
+  const auto format = std::make_shared<admin::FormatOptions>();
+  CLI::App& app =
+      AddAdminCommand(parent, "format", "Give whole drives to kvtier, with no filesystem.",
+                      [format](const auto& options) { return admin::Format(options, *format); });
+  app.add_option("device", format->devices, "Block devices, or NVMe character devices")
+      ->type_name("PATH");
+  app.add_option("--tier", format->tier, "Instead, the drives of this tier of the config")
+      ->type_name("NAME");
+  app.add_flag("--force", format->force,
+               "Also overwrite kvtier's blocks, and data of no known kind");
+}
+
 void AddNamespaces(CLI::App& parent) {
   const auto chosen = std::make_shared<std::vector<std::string>>();
   AddAdminCommand(parent, "namespaces", "List the namespaces, with their blocks and hits.",
@@ -111,6 +124,7 @@ void AddAdminCommands(CLI::App& parent) {
   AddDrain(parent);
   AddSwitches(parent);
   AddFsck(parent);
+  AddFormat(parent);
 }
 
 }  // namespace kvtier

@@ -15,7 +15,7 @@ void AddEngineConfig(CLI::App& parent);
 void AddReplay(CLI::App& parent);
 void AddPlan(CLI::App& parent);
 
-/// doctor, config, namespaces, clear, tier, bypass and fsck.
+/// doctor, config, namespaces, clear, tier, bypass, fsck and format.
 void AddAdminCommands(CLI::App& parent);
 
 }  // namespace kvtier

@@ -37,6 +37,12 @@ Gauge::Gauge(Pool& pool, const Config& config)
 void Gauge::MeasureDrives() {
   for (size_t i = 0; i < parts_.size(); ++i) {
     if (!parts_[i].tier->persistent()) continue;
+    if (parts_[i].config->raw) {
+      limits_[i] =
+          static_cast<uint64_t>(static_cast<double>(parts_[i].tier->Stats().capacity_bytes) *
+                                parts_[i].config->low_watermark);
+      continue;
+    }
     uint64_t limit = parts_[i].tier->Stats().used_bytes;
     for (const auto& room : AskDrives(DrivesOf(*parts_[i].config), Now() + kSpacePatience, RoomOn))
       limit += room.value_or(0);
