@@ -44,7 +44,7 @@ def main():
     options = harness.parse_arguments(__doc__)
     working_set = options.working_set_mib << 20
     tier = {"name": "dram", "type": "memory", "enabled": True, "capacity_gb": working_set / 2**29}
-    plain = {"storage": {"tiers": [tier], "eviction_policy": "prefix_aware_lru"}}
+    plain = {"storage": {"tiers": [tier]}}
     for size in (16 << 10, 1 << 20):
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=options.path)))

@@ -73,20 +73,38 @@ Result<uint64_t> ValuesOfLayer(const Json& config) {
     return latent + Dimension(config, {"qk_rope_head_dim"});
   const uint64_t heads = Dimension(config, {"num_attention_heads", "n_head", "n_heads"});
   if (heads == 0) return Fail(ErrorCode::kInvalidArgument, "it has no num_attention_heads");
+  const bool nested = config.contains("attn_config") && config["attn_config"].is_object();
   uint64_t kv_heads =
-      Dimension(config, {"num_key_value_heads", "multi_query_group_num", "num_kv_heads"});
+      Dimension(config, {"num_key_value_heads", "multi_query_group_num", "num_kv_heads",
+                         "n_kv_heads", "n_head_kv", "num_query_groups"});
+  if (kv_heads == 0 && nested) kv_heads = Dimension(config["attn_config"], {"kv_n_heads"});
   if (IsSet(config, "multi_query") && !IsSet(config, "new_decoder_architecture")) kv_heads = 1;
-  uint64_t key = Dimension(config, {"head_dim", "kv_channels"});
+  uint64_t key = Dimension(config, {"head_dim", "attention_head_dim", "kv_channels"});
+  // Gemma's files leave out what equals its defaults.
+  const Json type = config.value("model_type", Json());
+  if (key == 0 && type.is_string() && type.get<std::string>().starts_with("gemma")) key = 256;
   if (key == 0) key = Dimension(config, {"hidden_size", "n_embd", "d_model"}) / heads;
   if (key == 0) return Fail(ErrorCode::kInvalidArgument, "it has no head_dim or hidden_size");
   const uint64_t value = Dimension(config, {"v_head_dim"});
   return (kv_heads > 0 ? kv_heads : heads) * (key + (value > 0 ? value : key));
 }
 
+/// Each of `names` means that the layers' caches are not all of one size.
+Result<> CheckUniform(const Json& config, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (config.contains(name) && !config[name].is_null())
+      return Fail(ErrorCode::kInvalidArgument, "it has {}, so its layers differ", name);
+  }
+  return {};
+}
+
 Result<> CountLayers(const Json& config, Attention& attention) {
   attention.layers = Dimension(config, {"num_hidden_layers", "n_layer", "num_layers", "n_layers"});
   if (attention.layers == 0)
     return Fail(ErrorCode::kInvalidArgument, "it has no num_hidden_layers");
+  KVTIER_TRY(
+      CheckUniform(config, {"block_configs", "num_key_value_heads_per_layer", "global_head_dim",
+                            "per_layer_config", "cross_attention_layers"}));
   if (config.contains("layer_types") && config["layer_types"].is_array()) {
     const Json& types = config["layer_types"];
     attention.layers = std::count_if(types.begin(), types.end(), [](const Json& type) {
@@ -96,11 +114,10 @@ Result<> CountLayers(const Json& config, Attention& attention) {
     if (attention.layers == 0) return Fail(ErrorCode::kInvalidArgument, "no layer has a KV cache");
     if (attention.layers < types.size()) attention.remark = ", without its recurrent states";
   } else {
-    for (const char* name : {"full_attention_interval", "attn_layer_period", "attn_layer_indices",
-                             "hybrid_override_pattern", "linear_attn_config", "attn_type_list"}) {
-      if (config.contains(name))
-        return Fail(ErrorCode::kInvalidArgument, "it has {}, so its layers differ", name);
-    }
+    KVTIER_TRY(
+        CheckUniform(config, {"full_attention_interval", "attn_layer_period", "attn_layer_indices",
+                              "hybrid_override_pattern", "linear_attn_config", "attn_type_list",
+                              "layers_block_type", "block_types", "full_attn_idxs"}));
   }
   attention.layers -= std::min(attention.layers - 1, Dimension(config, {"num_kv_shared_layers"}));
   if (config.contains("index_head_dim")) attention.remark += ", without its indexer's keys";
@@ -146,6 +163,7 @@ Result<Attention> FindAttention(const std::string& name) {
   }
   std::string lower = name.substr(name.rfind('/') + 1);
   std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  if (lower.starts_with("meta-")) lower.erase(0, lower.find('-') + 1);
   if (lower.ends_with("-instruct")) lower.resize(lower.rfind('-'));
   std::string names;
   for (const KnownModel& known : kKnownModels) {

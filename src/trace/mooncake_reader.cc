@@ -19,6 +19,7 @@ constexpr double kMaxExactDouble = 0x1p53;
 
 std::optional<uint64_t> IdOf(const nlohmann::json& value) {
   if (value.is_number_integer()) return value.get<uint64_t>();
+  if (value == "NaN") return std::nullopt;  // An id that an export has lost.
   if (value.is_string()) return Hash64(value.get_ref<const std::string&>());
   if (!value.is_number()) return std::nullopt;
   const auto real = value.get<double>();

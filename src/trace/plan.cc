@@ -41,6 +41,11 @@ std::vector<PlanRow> ChooseRows(const Workload& workload, const PlanOptions& opt
                               ? kUsualDramBytes
                               : std::min(kUsualDramBytes, std::bit_floor(*disks.begin() / 2));
     for (const uint64_t size : ladder) drams.insert(std::max<uint64_t>(std::min(size, most), 1));
+    // Even a trace that dwarfs any memory shows what less of it would give.
+    const uint64_t block = CeilDiv(std::ranges::max(workload.sizes), options.nodes);
+    for (const uint64_t size : {most / 4, most / 2}) {
+      if (size >= block && size < ladder.front()) drams.insert(size);
+    }
   }
   const uint64_t most_dram = *drams.rbegin();
   for (const uint64_t size : ladder) {

@@ -107,8 +107,7 @@ class PlanReport {
     if (options_.nodes > 1) {
       text += fmt::format(
           "{} nodes share this traffic, and pool one copy of each block, which a request finds "
-          "from "
-          "any of them.\nSizes and writes are each node's.\n",
+          "from any of them.\nSizes and writes are each node's.\n",
           options_.nodes);
     }
     if (options_.engine_cache_bytes == 0) return text;
@@ -147,11 +146,11 @@ class PlanReport {
     text += fmt::format(" a hit ratio of {}, and no size gives more than {}.",
                         PercentText(Share(row.ours.hits)), PercentText(Share(plan_.possible_hits)));
     if (Writes(row)) {
-      text += fmt::format("{}That disk takes {} TB a day, or {} drive writes a day{}.", gap,
-                          NumberText(Writes(row)), NumberText(DriveWrites(row)),
-                          options_.write_budget_tb_per_day > 0
-                              ? ""
-                              : "; if it is rated for fewer, try --write-budget");
+      text +=
+          fmt::format("{}That disk takes {} TB a day: {} GB/s, or {} drive writes a day{}.", gap,
+                      NumberText(Writes(row)), NumberText(*Writes(row) * 1e3 / 86400),
+                      NumberText(DriveWrites(row)),
+                      options_.write_budget_tb_per_day > 0 ? "" : ". For less, try --write-budget");
     }
     return text + fmt::format(
                       "{}The trace starts cold and lasts {}; a longer one may find a use for more.",

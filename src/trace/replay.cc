@@ -10,7 +10,26 @@
 namespace kvtier::trace {
 namespace {
 
-/// Built up from nothing, so that a setting which is added later cannot lead to a live cache.
+// Both of these are built up from nothing, so that a setting which is added later cannot lead to a
+// live cache.
+
+TierConfig RulesOfTier(const TierConfig& live) {
+  return {.name = live.name,
+          .type = live.type,
+          .capacity_bytes = live.capacity_bytes,
+          .high_watermark = live.high_watermark,
+          .low_watermark = live.low_watermark,
+          .placement = live.placement,
+          .huge_pages = live.huge_pages,
+          .prefault = live.prefault,
+          .min_free_bytes = live.min_free_bytes,
+          .direct_io = live.direct_io,
+          .page_cache = live.page_cache,
+          .io_engine = live.io_engine,
+          .queue_depth = live.queue_depth,
+          .write_budget_tb_per_day = live.write_budget_tb_per_day};
+}
+
 Config RulesOf(const Config& live) {
   Config config{.entry_tier = live.entry_tier,
                 .durability = live.durability,
@@ -21,12 +40,13 @@ Config RulesOf(const Config& live) {
                 .timeouts = live.timeouts,
                 .circuit_breaker = live.circuit_breaker,
                 .shared_evict_grace_s = live.shared_evict_grace_s};
-  std::ranges::copy_if(live.tiers, std::back_inserter(config.tiers), &TierConfig::enabled);
+  for (const TierConfig& tier : live.tiers) {
+    if (tier.enabled) config.tiers.push_back(RulesOfTier(tier));
+  }
   if (config.tiers.empty() && live.fallback_local && live.fallback_local->enabled)
-    config.tiers.push_back(*live.fallback_local);
+    config.tiers.push_back(RulesOfTier(*live.fallback_local));
   for (size_t i = 0; i < config.tiers.size(); ++i) {
-    // Memory stands in for GPU memory and a drive for a shared tier, so their defaults are spelt
-    // out.
+    // Memory stands in for a GPU and a drive for a shared tier, so their defaults are spelt out.
     TierConfig& tier = config.tiers[i];
     const bool above_shared = i + 1 < config.tiers.size() && IsShared(config.tiers[i + 1].type);
     const bool through = tier.type == TierType::kHbm || (IsPersistent(tier.type) && above_shared);
@@ -35,10 +55,6 @@ Config RulesOf(const Config& live) {
     tier.type = IsShared(tier.type)           ? TierType::kFilesystem
                 : tier.type == TierType::kHbm ? TierType::kMemory
                                               : tier.type;
-    tier.paths.clear();
-    tier.mount.clear();
-    tier.ontap = {};
-    tier.s3 = {};
   }
   return config;
 }

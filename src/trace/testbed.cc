@@ -154,6 +154,7 @@ Statuses Testbed::Get(Blocks blocks, uint64_t range_bytes) {
   ForEachBatch(
       blocks, range_bytes, [&](Blocks batch, const BufferList& buffers, Deadline deadline) {
         const Statuses got = session_->Get(KeysOf(batch), buffers, mode, {}, deadline);
+        if (settles_) Settle();  // A read may offer its block to a disk again, or promote it.
         statuses.insert(statuses.end(), got.begin(), got.end());
         for (size_t i = 0; payloads_ && i < batch.size(); ++i) {
           if (got[i] != Status::kOk) continue;

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import math
 from xml.etree import ElementTree
 
 import pytest
@@ -78,6 +79,12 @@ def test_it_recommends_the_least_that_reaches_the_target(tmp_path):
     assert plan(save(tmp_path, [[1], [2]]))["advice"].startswith("Buy nothing")
 
 
+def test_a_trace_that_dwarfs_memory_still_gets_several_sizes_of_it(tmp_path):
+    rows = report("plan", save(tmp_path, [list(range(9000))]), "--block-size", "4G")["rows"]
+    assert [row["dram_bytes"] >> 30 for row in rows if not row["disk_bytes"]] == [64, 128, 256]
+    assert rows[-1]["disk_bytes"] == 64 << 40
+
+
 def test_the_engines_own_caches_come_first(tmp_path):
     trace = save(tmp_path, [[1, 2, 3], [1, 2, 3, 4], [5, 6], [1, 2, 3, 4]])
 
@@ -116,6 +123,13 @@ def test_the_table_and_both_charts_show_each_row(tmp_path):
         (GQA | {"kv_lora_rank": 512, "qk_rope_head_dim": 64}, 32 * 576 * 2),
         ({"dtype": "float32", "num_hidden_layers": 1, "text_config": LLAMA}, 1024 << 10),
         (GQA | {"layer_types": ["linear_attention", "full_attention"] * 16}, 64 << 10),
+        (LLAMA | {"n_kv_heads": 8}, 128 << 10),
+        (LLAMA | {"attn_config": {"kv_n_heads": 8}}, 128 << 10),
+        (GQA | {"model_type": "gemma3_text"}, 256 << 10),
+        (GQA | {"time_step_limit": [0, math.inf], "attn_layer_indices": None}, 128 << 10),
+        (LLAMA | {"num_key_value_heads": None, "block_configs": [{}]}, "its layers differ"),
+        (GQA | {"layer_types": ["full_attention"], "global_head_dim": 512}, "its layers differ"),
+        (GQA | {"layers_block_type": ["mamba", "hybrid"]}, "its layers differ"),
         (GQA | {"hybrid_override_pattern": "M*"}, "its layers differ"),
         ({"text_config": {"num_hidden_layers": 2}}, "no num_attention_heads"),
         (GQA | {"torch_dtype": "auto"}, "--kv-dtype"),
@@ -135,6 +149,6 @@ def test_a_models_config_sizes_a_token(tmp_path, model, expected):
 
 def test_well_known_names(tmp_path):
     command = "plan", save(tmp_path, [[1]]), "--model"
-    found = report(*command, "meta-llama/Llama-3.1-8B-Instruct", "--kv-dtype", "fp8")["trace"]
+    found = report(*command, "meta-llama/Meta-Llama-3.1-8B-Instruct", "--kv-dtype", "fp8")["trace"]
     assert found["working_set_bytes"] == 512 * (64 << 10)
     assert "deepseek-v3" in refusal(*command, "llama-9")

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import json
 import lzma
+import math
 import signal
 import subprocess
 
@@ -42,6 +43,7 @@ def test_every_form_of_a_trace_reads_the_same(tmp_path):
         b"\n \n" + data.replace(b"\n", b"\n\t\n"),
         "\n".join(reversed(TEXT.splitlines())).encode(),
         rewritten(lambda line: {"user": {"name": "é"}} | line),
+        rewritten(lambda line: {"a": '"NaN\\', "b": [math.nan, -math.inf, math.inf]} | line),
         rewritten(lambda line: line | {"timestamp": line["timestamp"] + 2.0**30}),
         rewritten(lambda line: line | {"input_length": None}),
         rewritten(lambda line: line | {"hash_ids": [f"h{n}" for n in line["hash_ids"]]}),
@@ -67,6 +69,8 @@ def test_every_form_of_a_trace_reads_the_same(tmp_path):
         ('{"hash_ids": [1]}', 'no "timestamp"'),
         ('{"timestamp": 1}', 'no "hash_ids"'),
         ('{"timestamp": "noon", "hash_ids": [1]}', '"timestamp" is "noon"'),
+        ('{"timestamp": NaN, "hash_ids": [1]}', '"timestamp" is "NaN"'),
+        ('{"timestamp": 1, "hash_ids": [NaN]}', 'holds "NaN"'),
         ('{"timestamp": -1, "hash_ids": [1]}', '"timestamp" is -1'),
         ('{"timestamp": 1, "hash_ids": 1}', "must be a list"),
         ('{"timestamp": 1, "hash_ids": [1.5]}', "holds 1.5"),
@@ -74,7 +78,7 @@ def test_every_form_of_a_trace_reads_the_same(tmp_path):
         ('{"timestamp": 1, "hash_ids": [1], "input_length": []}', '"input_length" is an array'),
         ("x" * 17 * MIB, "longer than 16 MiB"),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_broken_line_is_named_by_its_number(line, complaint):
     said = refusal("replay", "-", *SMALL, input=f"{TEXT}\n{line}\n{TEXT}".encode())
