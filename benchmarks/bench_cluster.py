@@ -76,7 +76,7 @@ class Bench:
             case "iperf3":
                 return Iperf(self.cleanup)
             case "iperf3-Z":
-                return Iperf(self.cleanup, "--zerocopy", "--congestion", "reno", "--length", "1M")
+                return Iperf(self.cleanup, "--zerocopy", "--length", "1M")
         return ours()
 
     def check(self) -> None:
@@ -213,6 +213,8 @@ def main() -> None:
         shell = ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
         again = [sys.executable, *sys.argv, "--isolated"]
         os.execvp("unshare", ["unshare", "--map-root-user", "--net", *shell, *again])
+    # kvtier chooses Reno on loopback, and the others would be slowed if the default were BBR.
+    Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
     with contextlib.ExitStack() as cleanup:
         bench = Bench(options, cleanup)
         # Puts come last, since the other parts need both nodes full.

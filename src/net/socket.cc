@@ -20,9 +20,14 @@ void SetOption(const Descriptor& socket, int level, int name, Value value) {
 }
 
 Descriptor NewTcpSocket(const SocketAddress& address) {
-  return Descriptor::Make([&] {
+  Descriptor made = Descriptor::Make([&] {
     return socket(address.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   });
+  // Loopback cannot be congested, and BBR's pacing would halve the speed. The pacing stays on if
+  // BBR is replaced after the connection has been made. Every kernel has Reno.
+  if (made && IsLoopback(address.Numeric().host))
+    SetOption(made, IPPROTO_TCP, TCP_CONGESTION, std::to_array("reno"));
+  return made;
 }
 
 /// False at the deadline.
@@ -69,18 +74,13 @@ int MillisecondsUntil(Deadline deadline) {
 
 Socket::Socket(Descriptor descriptor) : descriptor_(std::move(descriptor)) {
   SetOption(descriptor_, IPPROTO_TCP, TCP_NODELAY, 1);
-  if (StaysOnThisHost(descriptor_)) {
-    // Nothing can be congested here, and BBR's pacing would halve the speed. Every kernel has Reno.
-    SetOption(descriptor_, IPPROTO_TCP, TCP_CONGESTION, std::to_array("reno"));
-  } else {
-    // Keepalive is off while there are bytes to send, and they would be retried for 15 minutes.
-    SetOption(descriptor_, IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
-  }
   // A host that has died closes nothing. This finds it out in half a minute.
   SetOption(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
   SetOption(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, 10);
   SetOption(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, 5);
   SetOption(descriptor_, IPPROTO_TCP, TCP_KEEPCNT, 4);
+  // Keepalive is off while there are bytes to send, and they would be retried for 15 minutes.
+  if (!StaysOnThisHost(descriptor_)) SetOption(descriptor_, IPPROTO_TCP, TCP_USER_TIMEOUT, 30'000);
 }
 
 Result<std::unique_ptr<Socket>> Socket::Dial(const HostPort& to, Deadline deadline) {
