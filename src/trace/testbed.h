@@ -20,8 +20,8 @@ using Blocks = std::span<const BlockId>;
 /// every size whole. The same blocks then fit, and a call needs fewer steps.
 class Testbed {
  public:
-  /// With `settles`, a call returns once the copies that it caused are made, so the outcome does
-  /// not depend on how fast this machine is.
+  /// With `settles`, a call returns once the copies that it caused are made, so the outcome hardly
+  /// depends on how fast this machine is.
   static Result<std::unique_ptr<Testbed>> Open(const Workload& workload, Config config,
                                                bool payloads, bool settles);
 
