@@ -69,8 +69,8 @@ bench-cluster: build build/peers/mooncake ## Measure gets and puts between two n
 bench-placement: build ## Measure moves between tiers
 	.venv/bin/python benchmarks/bench_placement.py $(ARGS)
 
-bench-telemetry: build ## Measure what metrics and the estimates cost
-	.venv/bin/python benchmarks/bench_telemetry.py $(ARGS)
+bench-telemetry: build ## Measure what telemetry costs or, with TRACES, how true its estimates are
+	.venv/bin/python benchmarks/bench_telemetry.py $(TRACES) $(ARGS)
 
 bench-recording: build ## Measure what recording costs
 	.venv/bin/python benchmarks/bench_recording.py $(ARGS)

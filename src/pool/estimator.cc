@@ -63,10 +63,14 @@ std::optional<PoolSize> SizeOfPool(Pool& pool, const Config& config) {
 /// telemetry's thread does every few seconds, unless the queue fills first.
 class Estimator final : public CallObserver {
  public:
-  Estimator(Eviction policy, PoolSize size) : size_(size), simulation_(policy, size.usual_bytes) {}
+  Estimator(const Config& config, PoolSize size)
+      : size_(size),
+        simulation_(config.eviction_policy, size.usual_bytes, config.cluster.has_value()) {}
 
   void ObserveLookup(const Scope& scope, std::span<const Digest> digests, size_t run) override {
     std::unique_lock lock(mutex_);
+    unqueued_keys_ += digests.size();
+    unqueued_hits_ += run;
     if (put_blocks_ == 0) return;  // Nothing says yet how large a block is.
     SampledCalls::Call call{CallKind::kLookup, shift_, scope.stamp().id};
     Digest ancestor;
@@ -80,9 +84,9 @@ class Estimator final : public CallObserver {
     }
     // The engine's put will continue from there.
     if (run > 0) NoteEnd(digests[run - 1], ancestor);
-    unqueued_keys_ += digests.size();
     if (call.blocks == 0) return;
     call.keys = std::exchange(unqueued_keys_, 0);
+    call.hits = std::exchange(unqueued_hits_, 0);
     Queue(call, lock);
   }
 
@@ -170,6 +174,7 @@ class Estimator final : public CallObserver {
   uint64_t put_blocks_ = 0;
   uint64_t mean_size_ = 1;
   uint64_t unqueued_keys_ = 0;
+  uint64_t unqueued_hits_ = 0;
   std::array<End, kRememberedEnds> ends_{};
 };
 
@@ -178,7 +183,7 @@ class Estimator final : public CallObserver {
 void StartEstimating(Pool& pool, const Config& config) {
   const std::optional<PoolSize> size = SizeOfPool(pool, config);
   if (!size) return;
-  const auto estimator = std::make_shared<Estimator>(config.eviction_policy, *size);
+  const auto estimator = std::make_shared<Estimator>(config, *size);
   pool.observers().Add(estimator,
                        {CallKind::kLookup, CallKind::kPut, CallKind::kRemove, CallKind::kClear});
   pool.AddToStats([estimator](Stats& stats) { estimator->FillStats(stats); });

@@ -11,7 +11,7 @@ Slot Miniatures::Find(Digest digest) const {
   return at == slots_.end() ? kNoSlot : at->second;
 }
 
-Miniatures::Hits Miniatures::Lookup(std::span<const Block> chain, size_t stored) {
+Miniatures::Hits Miniatures::Lookup(std::span<const Block> chain, size_t stored, bool has_peers) {
   Hits hits{};
   std::vector<Slot> slots;
   slots.reserve(chain.size());
@@ -20,7 +20,7 @@ Miniatures::Hits Miniatures::Lookup(std::span<const Block> chain, size_t stored)
     // One that even the largest has never seen came from an earlier run, or from another host.
     const auto found = [&](size_t i) {
       return Holds(cache, slots[i]) ||
-             (slots[i] == kNoSlot && i < stored && kPercents[cache] >= 100);
+             ((has_peers || slots[i] == kNoSlot) && i < stored && cache >= kPresent);
     };
     size_t run = 0;
     while (run < chain.size() && found(run)) ++run;

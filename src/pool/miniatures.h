@@ -18,6 +18,7 @@ namespace kvtier {
 class Miniatures {
  public:
   static constexpr std::array<uint64_t, 4> kPercents = {50, 100, 200, 400};
+  static constexpr size_t kPresent = 1;  ///< The index of 100%.
   using Hits = std::array<uint64_t, kPercents.size()>;
 
   struct Block {
@@ -32,7 +33,8 @@ class Miniatures {
 
   /// Gives the run that each finds. The real cache had the first `stored` blocks, so each
   /// takes those that it lacks, as it would have from an engine that recomputed them.
-  Hits Lookup(std::span<const Block> chain, size_t stored);
+  /// With `has_peers`, those may have come from another node, which a larger cache would ask too.
+  Hits Lookup(std::span<const Block> chain, size_t stored, bool has_peers);
   void Put(const Block& block);
   void Remove(Digest digest);
   void RemoveIf(const std::function<bool(const Block&)>& match);

@@ -9,7 +9,7 @@ void Simulation::Play(const SampledCalls& sample) {
     Miniatures& caches = CachesAt(call.shift);
     const auto blocks = std::span(sample.blocks).first(call.end).last(call.blocks);
     if (call.kind == CallKind::kLookup) {
-      Count(call, caches.Lookup(blocks, call.stored));
+      Count(call, caches.Lookup(blocks, call.stored, has_peers_));
     } else if (call.kind == CallKind::kClear) {
       caches.RemoveIf([&](const auto& block) { return block.scope_id == call.scope_id; });
     } else {
@@ -31,17 +31,21 @@ Miniatures& Simulation::CachesAt(int shift) {
   return *caches_;
 }
 
-// Only misses are taken from the sample. Its hits would swing with whether it happens to have the
-// few blocks that every prompt begins with.
+// The real hits are known, so only each size's difference from the present one is taken from the
+// sample. Its own hits would swing with whether it has the few blocks that every prompt begins
+// with.
 void Simulation::Count(const SampledCalls::Call& call, const Miniatures::Hits& hits) {
-  const double due = static_cast<double>(call.keys) / static_cast<double>(uint64_t{1} << shift_);
-  keys_ += due;
+  const auto scale = static_cast<double>(uint64_t{1} << shift_);
+  const double keys = static_cast<double>(call.keys) / scale;
+  const double offset =
+      static_cast<double>(call.hits) / scale - static_cast<double>(hits[Miniatures::kPresent]);
+  keys_ += keys;
   for (size_t i = 0; i < hits.size(); ++i) {
-    // A counter cannot fall, so misses beyond this call's share are charged to the next calls.
-    owed_misses_[i] += static_cast<double>(call.blocks - hits[i]);
-    const double missed = std::min(owed_misses_[i], due);
-    owed_misses_[i] -= missed;
-    hits_[i] += due - missed;
+    // A counter can neither fall nor outrun the keys, so the excess is left to the next calls.
+    owed_hits_[i] += static_cast<double>(hits[i]) + offset;
+    const double paid = std::clamp(owed_hits_[i], 0.0, keys);
+    owed_hits_[i] -= paid;
+    hits_[i] += paid;
   }
 }
 

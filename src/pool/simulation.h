@@ -25,6 +25,7 @@ struct SampledCalls {
     size_t end = 0;     ///< Of those, in the list of all.
     size_t stored = 0;  ///< Those of a lookup that the real cache had.
     uint64_t keys = 0;  ///< All that were looked up since the call before, sampled or not.
+    uint64_t hits = 0;  ///< Those of `keys` that the real cache had.
   };
 
   std::vector<Call> calls;
@@ -35,7 +36,8 @@ struct SampledCalls {
 class Simulation {
  public:
   /// `bytes` is what the real cache holds.
-  Simulation(Eviction policy, uint64_t bytes) : policy_(policy), bytes_(bytes) {}
+  Simulation(Eviction policy, uint64_t bytes, bool has_peers)
+      : policy_(policy), bytes_(bytes), has_peers_(has_peers) {}
 
   void Play(const SampledCalls& sample);
 
@@ -51,12 +53,13 @@ class Simulation {
 
   const Eviction policy_;
   const uint64_t bytes_;
+  const bool has_peers_;
   std::optional<Miniatures> caches_;
   int shift_ = 0;
   // In sampled keys.
   double keys_ = 0;
   PerCache hits_{};
-  PerCache owed_misses_{};
+  PerCache owed_hits_{};
 };
 
 }  // namespace kvtier
