@@ -79,13 +79,13 @@ groups:
         annotations:
           summary: "Node {{ $labels.node_id }} is out of its cluster. Its local tiers still serve."
           action: "`kvtier status` on that host gives the reason. Check that the master runs, and has the same token."
-      - alert: KvtierNodesSilent
-        expr: kvtier_master_silent_nodes > 0
-        for: 5m
+      # A dead node is listed as silent for only seconds, so this counts the ones that were dropped.
+      - alert: KvtierNodeLost
+        expr: increase(kvtier_master_expiries_total[10m]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "The master keeps losing touch with nodes."
-          action: "`kvtier nodes` names them. Check their load, and the network between them and the master."
+          summary: "The master has dropped a node that stopped reporting."
+          action: "The master's dashboard names it. Restart it, or check its load and the network between it and the master."
       - alert: KvtierMasterWithoutState
         expr: kvtier_master_ready == 0 or kvtier_master_shards_down > 0
         for: 2m

@@ -91,12 +91,12 @@ tests:
         exp_samples: [{labels: '{alertname="KvtierNodeAlone"}', value: 1}]
   - interval: 1m
     input_series:
-      - {series: 'kvtier_master_silent_nodes', values: 0x30 1x30}
+      - {series: 'kvtier_master_expiries_total', values: 0x55 1x5}
     promql_expr_test:
       - {eval_time: 29m, expr: ALERTS}
       - eval_time: 60m
         expr: count by (alertname) (ALERTS{alertstate="firing"})
-        exp_samples: [{labels: '{alertname="KvtierNodesSilent"}', value: 1}]
+        exp_samples: [{labels: '{alertname="KvtierNodeLost"}', value: 1}]
   - interval: 1m
     input_series:
       - {series: 'kvtier_master_ready', values: 1x30 0x30}

@@ -41,7 +41,7 @@ std::vector<telemetry::Figure> FiguresOf(const MasterStats& s) {
   return all;
 }
 
-telemetry::NodeView ViewOf(const NodeRecord& node) {
+telemetry::NodeView ViewOf(const NodeRecord& node, std::chrono::milliseconds silence) {
   return {.id = node.profile.peer.id,
           .address = node.profile.peer.address,
           .tags = node.profile.tags,
@@ -51,18 +51,19 @@ telemetry::NodeView ViewOf(const NodeRecord& node) {
           .used_bytes = node.load.used_bytes,
           .blocks = node.blocks,
           .silent_seconds = static_cast<uint64_t>(node.silent_for / std::chrono::seconds(1)),
+          .silent = node.silent_for >= silence,
           .stats = node.load.metrics.empty() ? std::nullopt
                                              : std::optional(StatsFromJson(node.load.metrics))};
 }
 
-telemetry::Snapshot LookAt(Master& master) {
+telemetry::Snapshot LookAt(Master& master, std::chrono::milliseconds silence) {
   const MasterStats stats = master.stats();
-  telemetry::MasterView view{.figures = FiguresOf(stats)};
+  telemetry::MasterView view{.figures = FiguresOf(stats), .shards_down = stats.shards_down};
   // A registry that is known to be down is not waited for, since health checks would wait too.
   if (!stats.healthy) {
     view.problem = "its registry cannot be reached";
   } else if (const auto nodes = master.ListNodes(true, Now() + std::chrono::seconds(1))) {
-    std::ranges::transform(*nodes, std::back_inserter(view.nodes), ViewOf);
+    for (const NodeRecord& node : *nodes) view.nodes.push_back(ViewOf(node, silence));
   } else {
     view.problem = nodes.error().message;
   }
@@ -73,12 +74,12 @@ telemetry::Snapshot LookAt(Master& master) {
 
 Result<std::unique_ptr<telemetry::Site>> OpenMasterSite(const TelemetryConfig& config,
                                                         Master& master,
-                                                        std::chrono::milliseconds heartbeat) {
+                                                        const MasterOptions& options) {
   using std::chrono::milliseconds;
   return telemetry::Site::Open(
-      config, {.look = [&master] { return LookAt(master); },
+      config, {.look = [&master, silence = options.silence] { return LookAt(master, silence); },
                .ready = [&master] { return master.stats().healthy; },
-               .interval = std::clamp(kHeartbeatsPerSample * heartbeat, milliseconds(2000),
+               .interval = std::clamp(kHeartbeatsPerSample * options.heartbeat, milliseconds(2000),
                                       milliseconds(30000))});
 }
 

@@ -10,6 +10,6 @@ namespace kvtier::cluster {
 /// Serves a master's own counters, and those that its nodes send. The master must outlive it.
 Result<std::unique_ptr<telemetry::Site>> OpenMasterSite(const TelemetryConfig& config,
                                                         Master& master,
-                                                        std::chrono::milliseconds heartbeat);
+                                                        const MasterOptions& options);
 
 }  // namespace kvtier::cluster

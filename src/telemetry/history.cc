@@ -13,6 +13,12 @@ constexpr auto kMarkInterval = std::chrono::seconds(30);
 }  // namespace
 
 void History::Add(const Sample& sample, TimePoint now) {
+  std::erase_if(departed_, [&](const auto& entry) {
+    return sample.contains(entry.first) || now - entry.second >= kWindow;
+  });
+  for (const auto& [id, past] : pools_) {
+    if (!sample.contains(id)) departed_[id] = sampled_.value_or(now);
+  }
   std::erase_if(pools_, [&](const auto& entry) { return !sample.contains(entry.first); });
   Stats traffic;
   for (const auto& [id, stats] : sample) {

@@ -24,6 +24,8 @@ class History {
 
   /// `stats`, with counters and an uptime that cover only the window.
   [[nodiscard]] Stats Recent(const std::string& id, const Stats& stats) const;
+  /// The pools that have gone within the window and not come back, with when each was last seen.
+  [[nodiscard]] const std::map<std::string, TimePoint>& departed() const { return departed_; }
   /// The traffic of all pools together, at three scales.
   [[nodiscard]] Json Charts(TimePoint now) const;
 
@@ -47,6 +49,7 @@ class History {
 
   std::optional<TimePoint> sampled_;
   std::map<std::string, Past> pools_;
+  std::map<std::string, TimePoint> departed_;
   std::array<Chart, 3> charts_ = {{{kWindow}, {std::chrono::hours(1)}, {std::chrono::hours(24)}}};
 };
 

@@ -65,6 +65,7 @@ class ServedSite final : public Site {
     History::Sample sample;
     if (snapshot.pool) sample[""] = &*snapshot.pool;
     if (snapshot.master) {
+      if (!snapshot.master->problem.empty()) return;  // Its nodes are not gone, but unknown.
       for (const NodeView& node : snapshot.master->nodes) {
         if (node.stats) sample[node.id] = &*node.stats;
       }

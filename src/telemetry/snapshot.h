@@ -21,6 +21,7 @@ struct NodeView {
   uint64_t used_bytes = 0;
   uint64_t blocks = 0;
   uint64_t silent_seconds = 0;
+  bool silent = false;
   std::optional<Stats> stats;  ///< The last that it sent.
 };
 
@@ -34,6 +35,7 @@ KVTIER_STATS_FIELDS(NodeView) {
   KVTIER_STAT(used_bytes, Gauge("Payload that the node holds."));
   KVTIER_STAT(blocks, Gauge("Blocks that the master knows the node to have."));
   KVTIER_STAT(silent_seconds, Gauge("Time since the node's last heartbeat."));
+  KVTIER_STAT(silent, Gauge("1 if the node is left out of answers for its silence."));
   KVTIER_STAT(stats, None());
 }
 
@@ -48,6 +50,7 @@ struct MasterView {
   std::vector<Figure> figures;
   std::vector<NodeView> nodes;
   std::string problem;  ///< Why the nodes could not be listed.
+  uint64_t shards_down = 0;
 };
 
 /// What a server shows: a pool's owner has the one, and a master the other.

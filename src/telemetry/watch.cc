@@ -5,15 +5,17 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "host/owner.h"
+#include "kvtier/store.h"
 #include "telemetry/site.h"
 
 namespace kvtier {
 namespace {
 
-/// Lets the pool ask for the site's address without keeping the site alive, which would leave the
+/// Lets the pool ask its owner and its site without keeping them alive, which would leave the
 /// site's own thread to destroy it.
 struct SiteLink {
   std::mutex mutex;
+  Reception* reception = nullptr;
   telemetry::Site* site = nullptr;
 };
 
@@ -21,10 +23,11 @@ struct PoolWatch {
   PoolWatch() = default;
   PoolWatch(const PoolWatch&) = delete;
   PoolWatch& operator=(const PoolWatch&) = delete;
-  ~PoolWatch() { Point(nullptr); }
+  ~PoolWatch() { Point(nullptr, nullptr); }
 
-  void Point(telemetry::Site* at) const {
+  void Point(Reception* reception, telemetry::Site* at) const {
     const std::scoped_lock lock(link->mutex);
+    link->reception = reception;
     link->site = at;
   }
 
@@ -35,13 +38,20 @@ struct PoolWatch {
 }  // namespace
 
 std::shared_ptr<void> ServeTelemetry(const Config& config, Owner& owner) {
-  if (config.telemetry.listen.value_or("").empty()) return nullptr;
+  const bool listens = !config.telemetry.listen.value_or("").empty();
+  if (!listens && !config.cluster) return nullptr;
   const auto watch = std::make_shared<PoolWatch>();
   Pool& pool = *owner.pool();
-  pool.AddToStats([link = watch->link](Stats& stats) {
+  watch->Point(&owner.reception(), nullptr);
+  // A node sends its master what the pool gives, and a new epoch is how that knows of a restart.
+  pool.AddToStats([link = watch->link, epoch = owner.GetStats().epoch](Stats& stats) {
+    stats.epoch = epoch;
+    stats.version = Version();
     const std::scoped_lock lock(link->mutex);
+    if (link->reception != nullptr) stats.clients = link->reception->guests();
     if (link->site != nullptr) stats.dashboard = link->site->url();
   });
+  if (!listens) return watch;
   Survive("starting telemetry", [&] {
     auto site = telemetry::Site::Open(
         config.telemetry,
@@ -49,7 +59,7 @@ std::shared_ptr<void> ServeTelemetry(const Config& config, Owner& owner) {
          .ready = [&pool] { return std::ranges::any_of(pool.stack().levels(), &Level::usable); }});
     if (!site) return Warn("no telemetry: {}", site.error().message);
     watch->site = *std::move(site);
-    watch->Point(watch->site.get());
+    watch->Point(&owner.reception(), watch->site.get());
   });
   return watch;
 }

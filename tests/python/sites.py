@@ -57,7 +57,7 @@ class Site:
 
 class Master(Site):
     def __init__(self, host, *flags):
-        self.host = host
+        self.host, self.servers = host, {}
         addresses = ["--listen", "127.0.0.1:0", "--telemetry", "127.0.0.1:0"]
         process = host.keep(Process([PROGRAM, "master", *addresses, "--heartbeat", "0.1", *flags]))
         self.address, _, url = (process.read_line().split()[-1].decode() for _ in range(3))
@@ -67,8 +67,8 @@ class Master(Site):
         """A store that is attached to a new node."""
         settings = with_host(settings, socket=str(self.host.folder / name))
         settings |= {"cluster": {"master": self.address, "node_id": name, **cluster}}
-        self.host.serve(settings)
-        store = self.host.open(settings)
+        self.servers[name] = self.host.serve(settings)
+        store = self.host.open(with_host(settings, attach_only=True))
         eventually(lambda: store.stats()["cluster"]["state"] == "joined")
         return store
 

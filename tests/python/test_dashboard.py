@@ -102,7 +102,7 @@ def test_a_busy_pool_shows_its_past_its_advice_and_hostile_names_as_text(host, v
     assert_well_formed(page)
 
 
-def test_the_master_shows_its_nodes(host, visit):
+def test_the_master_shows_its_nodes_and_a_node_its_cluster(host, visit):
     site = Master(host)
     assert "No node has joined" in site.ask("/api/overview").text
     a = site.node("a", config(memory_tier()), tags={"rack": "<img src=x>"})
@@ -117,4 +117,9 @@ def test_the_master_shows_its_nodes(host, visit):
     expect(page.locator("#nodes tbody tr")).to_have_count(2)
     expect(page.locator("#nodes")).to_contain_text("rack=<img src=x>")
     expect(page.locator("#tiers")).to_contain_text("of 128 MiB")
+    expect(page.locator("#cluster")).to_contain_text("Nodes that joined2")
+    assert_well_formed(page)
+
+    page = visit(Site.of(b), viewport={"width": 340, "height": 700})
+    expect(page.locator("#cluster")).to_contain_text("Hits from peers100%")
     assert_well_formed(page)

@@ -12,7 +12,17 @@ import pytest
 from chains import block, chain, hits, put
 from hosts import with_host
 from processes import descriptors, eventually, in_child
-from sites import HOSTILE, SHOWN, TOKEN, Site, conversations, serve_prompt, token_file, watched
+from sites import (
+    HOSTILE,
+    SHOWN,
+    TOKEN,
+    Master,
+    Site,
+    conversations,
+    serve_prompt,
+    token_file,
+    watched,
+)
 from support import MIB, config, disk_tier, memory_tier, run_python
 
 import kvtier
@@ -279,13 +289,49 @@ def test_a_missing_token_stops_serve_but_not_an_engine(host, persistent, capfd):
     assert capfd.readouterr().err.count("absent: No such file") == 2
 
 
+def test_the_master_follows_a_node_through_silence_expiry_and_a_restart(host):
+    master = Master(host, "--silence", "0.5", "--expiry", "3")
+    settings = watched(config(memory_tier()), "off")
+    epoch = master.node("a", settings).stats()["epoch"]
+
+    def reported(*names):
+        stats = [node["stats"] for node in master.json("/api/stats")["nodes"]]
+        return [one[name] for one in stats if one for name in names]
+
+    def problems():
+        return [one["problem"] for one in master.json("/api/overview")["verdict"]["findings"]]
+
+    eventually(lambda: reported("epoch", "clients") == [epoch, 1])
+    master.servers["a"].end()
+    eventually(lambda: any("On a: It has stopped reporting" in text for text in problems()))
+    eventually(lambda: problems() == ["Node a has left the cluster."])
+    assert master.metrics()["kvtier_master_expiries_total"] == 1
+    again = master.node("a", settings).stats()["epoch"]
+    eventually(lambda: reported("epoch") == [again] and problems() == [])
+
+
+def test_a_node_is_promised_no_gain_from_blocks_that_a_peer_gives_it(host):
+    master = Master(host)
+    small = master.node("small", config(memory_tier(1)))
+    large = master.node("large", config(memory_tier()))
+    prompts = [chain(number, 32) for number in range(16)]
+    for keys in prompts:
+        serve_prompt(large, keys, bytes(4096))
+    large.flush()
+    assert small.put(["first"], [bytes(4096)])[0]
+    for keys in [*prompts, *prompts, *([f"new/{i}"] for i in range(64))]:
+        serve_prompt(small, keys, bytes(4096))
+    assert [size["lookup_hits"] for size in small.stats()["estimates"][1:]] == [1024] * 3
+
+
 @pytest.mark.parametrize("policy", ["adaptive", "lru"])
 def test_the_estimates_are_close_to_what_stores_of_those_sizes_get(policy):
     data = bytes(1024)
+    prompts = list(conversations(6000, live=600))
 
     def run(mib):
         with kvtier.open(watched(config(memory_tier(mib), eviction_policy=policy))) as store:
-            for keys in conversations(6000, live=600):
+            for keys in prompts:
                 serve_prompt(store, keys, data)
             return store.stats()
 
@@ -297,4 +343,5 @@ def test_the_estimates_are_close_to_what_stores_of_those_sizes_get(policy):
     estimated = [ratio(size) for size in stats["estimates"]]
     real = [ratio(run(5)), ratio(stats), ratio(run(20)), ratio(run(40))]
     assert real[3] - real[0] > 0.3
+    assert estimated[1] == pytest.approx(real[1], abs=0.001)
     assert estimated == pytest.approx(real, abs=0.02)

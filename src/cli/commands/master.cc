@@ -103,7 +103,7 @@ Result<> RunMaster(const MasterFlags& flags) {
   Result<std::unique_ptr<telemetry::Site>> site;
   if (!flags.telemetry.empty()) {
     site = cluster::OpenMasterSite({flags.telemetry, flags.telemetry_token_file},
-                                   (*server)->master(), options.master.heartbeat);
+                                   (*server)->master(), options.master);
   }
   KVTIER_TRY(site);
   Say(fmt::format("master is listening on {}", (*server)->address().Text()));

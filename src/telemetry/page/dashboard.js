@@ -4,7 +4,7 @@ import { span } from "./units.js";
 
 const REFRESH_MS = 2000;
 const PATIENCE_MS = 5000;
-const SECTIONS = ["about", "verdict", "figures", "tiers", "estimate", "calls", "nodes", "clients", "tenants"];
+const SECTIONS = ["about", "verdict", "figures", "nodes", "tiers", "estimate", "calls", "cluster", "clients", "tenants"];
 
 let overview = null;
 let chosen = 0;

@@ -102,16 +102,14 @@ export function tiers({ stats, recent, master }) {
   return cards.length > 0 && [heading("Tiers", aside), make("div.grid", cards)];
 }
 
-export function estimate({ recent }) {
+export function estimate({ recent, master }) {
   const title = "With another capacity";
   const own = recent.estimates.find((size) => size.capacity_percent === 100);
-  if (!own) return card(title, null, empty("An estimate needs a capacity on every tier."));
+  if (!own) return card(title, null, empty(`An estimate needs ${master ? "nodes with telemetry, and " : ""}a capacity on every tier.`));
   if (own.lookup_keys === 0) return card(title, null, empty("An estimate appears after some puts and lookups."));
   const row = (size) => {
-    // The present ratio is known, so only the difference is taken from the sample.
-    const real = hitRatio(recent) || 0;
-    const ratio = Math.min(Math.max(real + hitRatio(size) - hitRatio(own), 0), 1);
-    const points = Math.round(100 * ratio) - Math.round(100 * real);
+    const ratio = hitRatio(size);
+    const points = Math.round(100 * ratio) - Math.round(100 * hitRatio(own));
     const tag = size === own ? "strong" : "span";
     return [
       make(tag, { 50: "Half", 100: "Now", 200: "Twice", 400: "Four times" }[size.capacity_percent]),
@@ -170,7 +168,7 @@ export function tenants({ stats }) {
   return stats.tenants.length > 0 && card("Tenants", note("since the start"), table(stats.tenants, texts, TRAFFIC));
 }
 
-function membership(cluster) {
+function membership(cluster, recent) {
   return card(
     "Cluster",
     pill(toneOf(cluster.state), cluster.state),
@@ -179,18 +177,38 @@ function membership(cluster) {
       Master: cluster.master,
       Nodes: cluster.silent_peers > 0 ? `${cluster.nodes}, of which ${cluster.silent_peers} silent` : String(cluster.nodes),
       "This node": `${cluster.address} (${cluster.transport})`,
+      "Hits from peers": `${percent(recent.cluster.hits / recent.hits)}, ${lately(recent)}`,
       "Read from peers": bytes(cluster.read_bytes),
       "Read by peers": bytes(cluster.served_bytes),
-      "Sent, received": `${bytes(cluster.written_bytes)}, ${bytes(cluster.received_bytes)}`,
+      "Put on peers": bytes(cluster.written_bytes),
+      "Put here by peers": bytes(cluster.received_bytes),
     }),
   );
 }
 
-export function nodes({ stats, master }) {
-  if (!master) return stats.cluster && membership(stats.cluster);
+const directory = (figures) =>
+  card(
+    "This master",
+    note("since the start"),
+    facts({
+      "Entries in the directory": count(figures.locations),
+      "Blocks asked for": count(figures.keys_asked),
+      "Found on some node": percent(figures.keys_found / figures.keys_asked),
+      "Whole lists received": count(figures.resyncs),
+      "Nodes that joined": count(figures.joins),
+      "Left, expired": `${count(figures.leaves)}, ${count(figures.expiries)}`,
+      Calls: count(figures.calls),
+      "Refused, failed": `${count(figures.calls_refused)}, ${count(figures.calls_failed)}`,
+    }),
+  );
+
+export const cluster = ({ stats, recent, master }) => (master ? directory(master.figures) : stats.cluster && membership(stats.cluster, recent));
+
+export function nodes({ recent, master }) {
+  if (!master) return null;
   const texts = {
     Node: (node) => node.id,
-    State: (node) => (node.draining ? pill("warn", "Draining") : pill(node.level, LEVELS[node.level])),
+    State: (node) => (node.silent ? pill("bad", "Silent") : node.draining ? pill("warn", "Draining") : pill(node.level, LEVELS[node.level])),
     Address: (node) => node.address,
     Tags: (node) => [...node.tags.map((tag) => tag.join("=")), ...(node.storage_only ? ["storage only"] : [])].join(", "),
   };
@@ -198,14 +216,10 @@ export function nodes({ stats, master }) {
     Used: (node) => fill(node.used_bytes, node.capacity_bytes),
     Blocks: (node) => count(node.blocks),
     "Hit ratio": TRAFFIC["Hit ratio"],
+    "From peers": (node) => bytes(node.peer_read_bytes),
     Clients: (node) => count(node.clients),
     Heard: (node) => `${span(node.silent_seconds)} ago`,
   };
-  const own = Object.entries(master.figures).map(([name, value]) => `${name.replaceAll("_", " ")} ${count(value)}`);
-  return card(
-    "Nodes",
-    null,
-    master.nodes.length > 0 ? table(master.nodes, texts, numbers) : empty("No nodes are listed."),
-    own.length > 0 && make("p.note", `This master: ${own.join(" · ")}`),
-  );
+  if (master.nodes.length === 0) return card("Nodes", null, empty("No nodes are listed."));
+  return card("Nodes", note(lately(recent)), table(master.nodes, texts, numbers));
 }
