@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t kvtier .
+# From the repository's root: docker build -f deploy/Dockerfile -t kvtier:0.1.0 .
 
 FROM debian:12-slim AS base
 RUN apt-get update \
@@ -9,6 +9,7 @@ FROM base AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends make
 WORKDIR /source
 COPY . .
+# It installs the Debian packages that the build needs.
 RUN make wheel DIST=/wheels \
  && python3 -m venv /opt/kvtier \
  && /opt/kvtier/bin/pip install --no-cache-dir "$(echo /wheels/*.whl)[s3]"

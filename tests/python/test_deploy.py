@@ -2,19 +2,21 @@
 
 import json
 import re
+import shlex
 import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
 
 import kubernetes_validate
-import pytest
 import yaml
 from chains import chain, hits, put
-from hosts import Process, with_host
+from hosts import Process, Server, with_host
+from masters import Redis
 from processes import eventually
-from sites import Master, Site, token_file, watched
+from sites import TOKEN, Master, Site, token_file, watched
+from tls import self_signed
 
-from kvtier._config import PROGRAM, read_config
+from kvtier._config import PROGRAM
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
@@ -33,13 +35,19 @@ def test_each_alert_fires_for_its_fault_alone_and_says_what_to_do():
         assert rule["annotations"]["action"]
 
 
-def test_the_unit_is_valid(tmp_path):
-    unit = tmp_path / "kvtier.service"
+def test_the_unit_is_valid_and_its_command_serves_its_config(host, tmp_path):
+    unit, settings = tmp_path / "kvtier.service", tmp_path / "kvtier.yaml"
     text = (DEPLOY / "systemd/kvtier.service").read_text()
-    unit.write_text(text.replace("/usr/local/bin/kvtier", str(PROGRAM)))
+    text = text.replace("/usr/local/bin/kvtier", str(PROGRAM)).replace("/etc/kvtier", str(tmp_path))
+    unit.write_text(text)
     done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    read_config(DEPLOY / "systemd/kvtier.yaml")
+
+    shipped = (DEPLOY / "systemd/kvtier.yaml").read_text().replace("/var/lib", str(tmp_path))
+    settings.write_text(re.sub(r"_gb: \d+", "_gb: 0.05", shipped))
+    command = re.search("^ExecStart=(.*)", text, re.MULTILINE)[1].split()
+    host.keep(Server([*command, "--telemetry", "off"])).await_serving()
+    assert host.open(settings).stats()["role"] == "attached"
 
 
 def test_the_manifests_follow_the_schema():
@@ -47,22 +55,71 @@ def test_the_manifests_follow_the_schema():
         kubernetes_validate.validate(item, "1.37", strict=True)
 
 
-@pytest.mark.parametrize("name", ["kvtier-node", "kvtier-engine"])
-def test_the_configs_in_the_manifests_load(name):
-    (item,) = [m for m in manifests() if (m["kind"], m["metadata"]["name"]) == ("ConfigMap", name)]
-    read_config(yaml.safe_load(item["data"]["kvtier.yaml"]))
+def test_the_manifests_commands_and_configs_make_a_working_cluster(host, tmp_path):
+    """Each container is a process, with its volumes under one folder and its names on loopback."""
+    items = {(item["kind"], item["metadata"]["name"]): item for item in manifests()}
+    _, certificate = self_signed(tmp_path, "DNS:kvtier")
+    pem, key = certificate.read_text(), (tmp_path / "key.pem").read_text()
+    secrets = {
+        "kvtier-tokens": {"cluster": "c" * 32, "telemetry": TOKEN},
+        "kvtier-valkey": {"password": "p" * 32},
+        "kvtier-tls": {"ca.crt": pem, "tls.crt": pem, "tls.key": key},
+    }
+    redis = Redis(host, "--requirepass", "p" * 32)
+    here = {
+        r"0\.0\.0\.0:\d+": "127.0.0.1:0",
+        "kvtier-valkey:6379": f"127.0.0.1:{redis.port}",
+        "/var/lib/kvtier": str(tmp_path),
+        r"capacity_gb: \d+": "capacity_gb: 0.05",
+        r"min_free_gb: \d+": "min_free_gb: 0",
+    }
 
+    def prepare(name, pod):
+        """Mounts the pod's files, and gives a function that moves a text's paths to them."""
 
-def test_the_manifests_give_flags_that_exist_and_files_that_are_mounted():
-    pods = [m["spec"]["template"]["spec"] for m in manifests() if "template" in m.get("spec", {})]
-    ours = [c for pod in pods for c in pod["containers"] if c["image"].startswith("kvtier:")]
-    assert len(ours) == 2
-    for container in ours:
-        command, *arguments = container["args"]
-        usage = subprocess.check_output([PROGRAM, command, "--help"], text=True).split()
-        assert set(re.findall(r"--[a-z-]+", " ".join(arguments))) <= set(usage)
-        mounts = {mount["mountPath"] for mount in container["volumeMounts"]}
-        assert set(re.findall(r"(/etc/\S+)/", " ".join(arguments))) <= mounts
+        def move(text):
+            for shipped, local in (here | {"/etc/": f"{tmp_path}/{name}/etc/"}).items():
+                text = re.sub(shipped, local, text)
+            return text
+
+        for mount in pod["containers"][0]["volumeMounts"]:
+            (volume,) = [one for one in pod["volumes"] if one["name"] == mount["name"]]
+            files = secrets[volume["secret"]["secretName"]] if "secret" in volume else {}
+            if "configMap" in volume:
+                files = items["ConfigMap", volume["configMap"]["name"]]["data"]
+            for file, text in files.items():
+                # As the kubelet lays them out.
+                real = Path(move(mount["mountPath"]), "..data", file)
+                real.parent.mkdir(parents=True, exist_ok=True)
+                real.write_text(move(text))
+                real.chmod(0o440)
+                (real.parents[1] / file).symlink_to(real)
+        return move
+
+    def start(kind, name, lines):
+        pod = items[kind, name]["spec"]["template"]["spec"]
+        (container,) = pod["containers"]
+        process = host.keep(Process([PROGRAM, *map(prepare(name, pod), container["args"])]))
+        said = [process.read_line().split()[-1].decode() for _ in range(lines)]
+        for probe in ["livenessProbe", "readinessProbe"]:
+            path = container[probe]["httpGet"]["path"]
+            eventually(lambda path=path: Site(said[-1]).ask(path).status == 200)
+        return said[0]
+
+    here["kvtier-master:15558"] = start("Deployment", "kvtier-master", 3)
+    start("DaemonSet", "kvtier-node", 2)
+    engine = items["Pod", "vllm"]["spec"]
+    env = {one["name"]: one["value"] for one in engine["containers"][0]["env"]}
+    store = host.open(prepare("vllm", engine)(env["KVTIER_CONFIG"]))
+    eventually(lambda: store.stats()["cluster"]["state"] == "joined")
+    assert all(put(store, chain("a")))
+    store.flush()
+    assert hits(store, chain("a")) == 8
+    assert [tier["state"] for tier in store.stats()["tiers"]] == ["ready", "ready"]
+
+    flags = subprocess.check_output([PROGRAM, "engine-config", "vllm"], text=True)
+    (flag, printed), (given, shipped) = shlex.split(flags), engine["containers"][0]["args"]
+    assert (given, json.loads(shipped)) == (flag, json.loads(printed))
 
 
 def test_prometheus_scrapes_it_and_every_query_finds_its_metrics(host, persistent, tmp_path):
