@@ -13,6 +13,7 @@
 #include "host/agreement.h"
 #include "host/client/link.h"
 #include "host/open_pool.h"
+#include "net/socket.h"
 
 namespace kvtier::admin {
 namespace {
@@ -82,6 +83,20 @@ void ExamineTenants(const Config& config, Findings& findings) {
   }
 }
 
+void ExamineTelemetry(const TelemetryConfig& telemetry, bool has_owner, Findings& findings) {
+  const std::optional<HostPort> address = HostPort::Parse(telemetry.listen.value_or(""));
+  if (!address) return;
+  if (const auto token = ReadToken(telemetry.token_file); !token) {
+    findings.push_back(
+        {Grade::kError, "telemetry", token.error().message, "correct telemetry.token_file"});
+  }
+  if (has_owner) return;  // The port may be its own.
+  if (const auto listener = net::Listener::Open(*address); !listener) {
+    findings.push_back({Grade::kWarning, "telemetry", listener.error().message,
+                        "free the port, or change telemetry.listen; the store works without it"});
+  }
+}
+
 void ExamineMasters(const ClusterConfig& cluster, Findings& findings) {
   Findings own;
   for (const std::string& address : cluster.masters) {
@@ -139,6 +154,7 @@ Result<> Doctor(const Options& options) {
     const std::optional<wire::Report> owner = ExamineOwner(*config, findings);
     ExamineTiers(*config, owner ? &*owner : nullptr, findings);
     ExamineTenants(*config, findings);
+    ExamineTelemetry(config->telemetry, owner.has_value(), findings);
   }
   if (const std::optional<ClusterConfig>& cluster = config->cluster)
     ExamineMasters(*cluster, findings);

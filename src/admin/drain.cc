@@ -17,7 +17,10 @@ Result<> Drain(const Options& options, const DrainOptions& drain) {
   const std::optional<OwnerAnswer>& answer = *asked;
   if (!answer) return Fail(ErrorCode::kUnavailable, "no node runs with this config");
   if (answer->report.error) return tl::unexpected(*answer->report.error);
-  if (drain.cancel) return {};
+  if (drain.cancel) {
+    options.json ? PrintJson({{"draining", false}}) : PrintLine("This node takes blocks again.");
+    return {};
+  }
   const auto [copied, elsewhere, left] = answer->report.drained;
   if (options.json) {
     PrintJson({{"copied", copied}, {"elsewhere", elsewhere}, {"left", left}});

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "base/clock.h"
 #include "base/counter.h"
@@ -35,9 +36,17 @@ struct LogState {
 
   std::mutex mutex;
   spdlog::logger logger{"kvtier", std::make_shared<spdlog::sinks::stderr_sink_st>()};
-  std::map<const void*, Quota> quotas;
+  std::map<std::pair<const void*, size_t>, Quota> quotas;
   Counter dropped;
 };
+
+/// Sites that only pass an error on all have the format "{}". Its first words tell them apart, so
+/// that a flood of one does not hide another.
+size_t KindOf(std::string_view message) {
+  constexpr size_t kKindsPerSite = 61;
+  const size_t end = message.find_first_not_of("abcdefghijklmnopqrstuvwxyz ");
+  return std::hash<std::string_view>()(message.substr(0, end)) % kKindsPerSite;
+}
 
 }  // namespace
 
@@ -50,7 +59,7 @@ void WriteLog(LogLevel level, const void* site, std::string_view message) {
                                   spdlog::level::err, spdlog::level::off};
   auto& log = PerProcess<LogState>();
   const std::scoped_lock lock(log.mutex);
-  LogState::Quota& quota = log.quotas[site];
+  LogState::Quota& quota = log.quotas[{site, KindOf(message)}];
   std::string note;
   if (Now() >= quota.renews) {
     if (quota.dropped > 0) note = fmt::format(" ({} like this were dropped)", quota.dropped);

@@ -4,6 +4,7 @@
 
 #include <charconv>
 
+#include "base/printable.h"
 #include "cli/bench/plan.h"
 
 namespace kvtier {
@@ -49,7 +50,7 @@ void AddConfigFile(CLI::App& app, std::string& file) {
 }
 
 int Complain(int status, std::string_view message) {
-  fmt::print(stderr, "kvtier: {}\n", message);
+  fmt::print(stderr, "kvtier: {}\n", Printable(message));
   return status;
 }
 

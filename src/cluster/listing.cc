@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/printable.h"
+
 namespace kvtier::cluster {
 
 std::string NodesAsTable(std::span<const NodeRecord> nodes) {
@@ -30,7 +32,8 @@ std::string NodesAsTable(std::span<const NodeRecord> nodes) {
                      fmt::format("{}", fmt::join(tags, ","))});
   }
   std::array<size_t, std::tuple_size_v<Line>> widths{};
-  for (const Line& line : lines) {
+  for (Line& line : lines) {
+    std::ranges::transform(line, line.begin(), Printable);
     for (size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
   }
   std::string text;
@@ -60,7 +63,7 @@ std::string NodesAsJson(std::span<const NodeRecord> nodes) {
                     {"silent_s", std::chrono::duration<double>(silent_for).count()},
                     {"metrics", metrics.is_discarded() ? Json() : metrics}});
   }
-  return list.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + '\n';
+  return list.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace kvtier::cluster

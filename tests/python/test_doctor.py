@@ -1,6 +1,7 @@
 """`kvtier doctor` and `kvtier config`."""
 
 import os
+import socket
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from chains import chain, hits, put
 from commands import THROUGH_PYTHON, Command
 from fleet import nfs_tier, objects_in
 from hosts import Process, as_tenant, with_host, with_storage
+from sites import watched
 from support import config, disk_tier, hbm_tier, memory_tier
 from tls import self_signed
 
@@ -125,6 +127,14 @@ def test_the_master_is_called_with_the_nodes_token_and_certificates(host, persis
     nowhere = {"tls": False, "network_devices": "absent:1"}
     assert as_node(1, **nowhere)["RDMA"].startswith("warning: peers use TCP, since ")
     assert as_node(1, **nowhere, rdma="required")["RDMA"].startswith("error")
+
+
+def test_telemetry_needs_its_token_and_would_like_its_port(host, persistent, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        taken = watched(persistent, f"127.0.0.1:{other.getsockname()[1]}")
+        assert "already in use" in troubles(host, taken, 0)["telemetry"]
+    tokenless = watched(persistent, token_file=str(tmp_path / "absent"))
+    assert troubles(host, tokenless, 1)["telemetry"].startswith("error")
 
 
 def test_a_tenant_learns_whether_it_is_let_in(host):

@@ -5,6 +5,7 @@ import re
 import pytest
 from chains import chain, hits, put
 from fleet import nfs_tier
+from nodes import Node
 from support import config, disk_tier, memory_tier, run_python
 
 
@@ -40,6 +41,19 @@ def test_timing_names_the_stages_that_a_get_went_through(host, tmp_path, capfd, 
 
     put(host.open(config(memory_tier())), chain("a"))
     assert timings(capfd.readouterr().err) == {}
+
+
+def test_a_node_times_its_waits_for_the_master_and_for_peers(cluster, capfd):
+    a = cluster.node("a")
+    timed = {"telemetry": {"listen": "off", "timing": True}}
+    b = Node(cluster.host, cluster.settings("b") | timed)
+    b.await_state("joined")
+    put(a.store, chain("a"))
+    a.store.flush()
+    assert (b.store.lookup(chain("a")), hits(b.store, chain("a"))) == (8, 8)
+    b.stop()
+    calls = timings(capfd.readouterr().err)
+    assert calls["serve_lookup"]["network"] > 0 < calls["serve_get"]["network"]
 
 
 @pytest.mark.parametrize(

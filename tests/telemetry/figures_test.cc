@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "base/histogram.h"
+#include "base/log.h"
 #include "base/printable.h"
 #include "telemetry/arithmetic.h"
 #include "telemetry/history.h"
@@ -78,6 +79,26 @@ TEST(History, DrawsNoSpikeWhenANodeArrivesOrRestarts) {
   history.Add({{"a", &before}}, at(0));
   history.Add({{"a", &after}, {"b", &before}}, at(2));
   EXPECT_EQ(history.Charts(at(2))[0]["points"][0]["lookup_keys"], 5);
+}
+
+TEST(History, RemembersForItsWindowThatANodeHasGone) {
+  History history;
+  const Stats stats;
+  const TimePoint start;
+  history.Add({{"a", &stats}, {"b", &stats}}, start);
+  history.Add({}, start + std::chrono::seconds(2));
+  history.Add({{"b", &stats}}, start + std::chrono::seconds(4));
+  EXPECT_EQ(history.departed(), (std::map<std::string, TimePoint>{{"a", start}}));
+  history.Add({{"b", &stats}}, start + History::kWindow);
+  EXPECT_TRUE(history.departed().empty());
+}
+
+TEST(Log, AFloodOfOneErrorDoesNotHideAnotherThatIsPassedOnInTheSameWay) {
+  const auto pass_on = [](const std::string& error) { Warn("{}", error); };
+  const uint64_t before = DroppedLogLines();
+  for (int i = 0; i < 15; ++i) pass_on(fmt::format("cannot write /drive/{}", i));
+  pass_on("flush timed out with 5 bytes still waiting for the disk");
+  EXPECT_EQ(DroppedLogLines() - before, 5);
 }
 
 TEST(Metrics, GivesEachTagALegalLabelOfItsOwn) {

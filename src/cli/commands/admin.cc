@@ -2,7 +2,6 @@
 
 #include <memory>
 
-#include "base/printable.h"
 #include "cli/commands/commands.h"
 
 namespace kvtier {
@@ -18,7 +17,6 @@ CLI::App& AddAdminCommand(CLI::App& parent, const char* name, const char* help,
   Perform(app, [options, action = std::move(action)] {
     Result<> done = action(*options);
     (void)std::fflush(stdout);
-    if (!done) done.error().message = Printable(done.error().message);
     return done;
   });
   return app;

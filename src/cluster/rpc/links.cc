@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "base/stage_timer.h"
 #include "cluster/master/routine.h"
 #include "cluster/rpc/protocol.h"
 
@@ -173,6 +174,7 @@ const std::string& Links::address() const { return links_[current_]->address; }
 
 Result<> Links::Call(std::string_view method, const Message& request, Message& reply,
                      Deadline deadline) {
+  const StageTimer stage(Stage::kNetwork);
   std::vector<size_t> order;
   const size_t first = current_;
   for (size_t step = 0, doubtful = 0; step < links_.size(); ++step) {

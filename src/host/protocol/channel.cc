@@ -53,6 +53,7 @@ bool Channel::Transmit(Deadline deadline, std::span<const int> descriptors) {
 }
 
 bool Channel::Resume(Deadline deadline) {
+  const StageTimer stage(Stage::kSocket);
   fault_ = Fault::kNone;
   std::span<std::byte>& rest = unsent_;
   std::span<const int>& descriptors = unsent_descriptors_;
@@ -107,6 +108,7 @@ bool Channel::ReadMore(size_t wanted_bytes, Deadline deadline) {
 }
 
 void Channel::Anticipate() const {
+  const StageTimer stage(Stage::kSocket);
   pollfd watch{socket_.get(), POLLIN, 0};
   for (const TimePoint end = Now() + kSpin;
        received_ == 0 && poll(&watch, 1, 0) == 0 && Now() < end;) {
