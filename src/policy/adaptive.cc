@@ -39,8 +39,7 @@ class Adaptive final : public EvictionPolicy {
     lru_.Insert(slot, parent, block);
     parent = lru_.Parent(slot);
     marks_.Ensure(size_t{slot} + 1);
-    const uint32_t depth = parent == kNoSlot ? 0 : std::min(marks_[parent].depth + 1U, kMaxDepth);
-    marks_[slot] = {.depth = depth & kMaxDepth, .real = block.size > 0 ? 1U : 0U};
+    marks_[slot] = {.depth = DepthBelow(parent) & kMaxDepth, .real = block.size > 0 ? 1U : 0U};
     if (block.size == 0) return;
     if (++stored_ < kMinLearningBlocks || block.found) return;
     visits_.Advance(block.size, stored_);
@@ -70,6 +69,9 @@ class Adaptive final : public EvictionPolicy {
   void SetParent(Slot slot, Slot parent) override {
     const Slot former = lru_.Parent(slot);
     lru_.SetParent(slot, parent);
+    // A shared tier finds its blocks singly, and learns their chains from lookups.
+    if (lru_.Has(slot) && !lru_.HasChildren(slot))
+      marks_[slot].depth = DepthBelow(lru_.Parent(slot)) & kMaxDepth;
     Uncover(former);
   }
 
@@ -157,6 +159,7 @@ class Adaptive final : public EvictionPolicy {
     if (!lost && !lost_.empty() && lost_.erase(stand_in) > 0) orphan_ = kNoSlot;
   }
 
+  void Anticipate(uint64_t id) const override { evicted_.Prefetch(id); }
   [[nodiscard]] bool Evicted(uint64_t id) const override { return evicted_.Has(id); }
   [[nodiscard]] Slot Parent(Slot slot) const override { return lru_.Parent(slot); }
   [[nodiscard]] bool HasChildren(Slot slot) const override { return lru_.HasChildren(slot); }
@@ -176,6 +179,10 @@ class Adaptive final : public EvictionPolicy {
     if (returns == kLastAdded) return Role::kLast;
     if (returns == 0) return Role::kAdded;
     return returns < kPopularReturns ? Role::kReused : Role::kPopular;
+  }
+
+  [[nodiscard]] uint32_t DepthBelow(Slot parent) const {
+    return parent == kNoSlot ? 0 : std::min(marks_[parent].depth + 1U, kMaxDepth);
   }
 
   float WorthOf(Slot slot) {

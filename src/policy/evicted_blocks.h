@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <vector>
+#include <utility>
 
+#include "base/mapping.h"
 #include "policy/visits.h"
 
 namespace kvtier {
@@ -24,11 +25,13 @@ class EvictedBlocks {
   void Fit(uint64_t blocks, Forget forget) {
     if (blocks < 2 * fitted_blocks_) return;
     fitted_blocks_ = blocks;
-    for (const Record& record : records_) {
-      if (record.visit != kNoVisit) forget(record);
+    // Past this size the sample stays the same. Clearing so many records would hold the tier up,
+    // so they wait, unfindable, for others to take their places.
+    for (size_t i = 0; records_.size() <= kAmpleRecords && i < records_.size(); ++i) {
+      if (records_[i].visit != kNoVisit) forget(std::exchange(records_[i], {}));
     }
     const uint64_t wanted = kFills * blocks;
-    records_.assign(std::min<uint64_t>(wanted, std::max<uint64_t>(kAmpleRecords, blocks / 2)), {});
+    records_.Ensure(std::min<uint64_t>(wanted, std::max<uint64_t>(kAmpleRecords, blocks / 2)));
     sample_mask_ = std::bit_floor(std::max<uint64_t>(wanted / 2 / records_.size(), 1)) - 1;
   }
 
@@ -39,10 +42,13 @@ class EvictedBlocks {
     const Record& record = records_[IndexOf(id)];
     return record.visit != kNoVisit && record.tag == TagOf(id);
   }
+  void Prefetch(uint64_t id) const {
+    if (Samples(id)) __builtin_prefetch(&records_[IndexOf(id)]);
+  }
   static uint32_t TagOf(uint64_t id) { return (id >> 8) & 0xffffff; }
   /// One block in this many is in the sample.
   [[nodiscard]] uint32_t sampling() const { return static_cast<uint32_t>(sample_mask_ + 1); }
-  [[nodiscard]] uint64_t MemoryBytes() const { return records_.size() * sizeof(Record); }
+  [[nodiscard]] uint64_t MemoryBytes() const { return records_.bytes(); }
 
  private:
   /// How many fills of the tier it looks back over.
@@ -51,11 +57,11 @@ class EvictedBlocks {
   static constexpr uint32_t kAmpleRecords = 1 << 17;
 
   [[nodiscard]] bool Samples(uint64_t id) const {
-    return (id & sample_mask_) == 0 && !records_.empty();
+    return (id & sample_mask_) == 0 && records_.size() > 0;
   }
   [[nodiscard]] size_t IndexOf(uint64_t id) const { return ((id >> 32) * records_.size()) >> 32; }
 
-  std::vector<Record> records_;
+  MappedArray<Record> records_;
   uint64_t fitted_blocks_ = 0;
   uint64_t sample_mask_ = 0;
 };

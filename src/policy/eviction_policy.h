@@ -48,6 +48,8 @@ class EvictionPolicy {
   virtual void Hollow(Slot slot) { SetParent(slot, kNoSlot); }
   /// Says whether the block that a stand-in stands for is gone from every tier.
   virtual void SetLost(Slot /*stand_in*/, bool /*lost*/) {}
+  /// A hint that this block is about to be inserted or evicted.
+  virtual void Anticipate(uint64_t /*id*/) const {}
 
   /// Whether it evicts chains from their tails. If not, a block may leave before its children.
   [[nodiscard]] virtual bool follows_chains() const { return true; }

@@ -29,9 +29,12 @@ void PartitionedPolicy::SetParent(Slot slot, Slot parent) {
 
 void PartitionedPolicy::Use(std::span<const Slot> slots) {
   if (whole_) return parts_.front().policy->Use(slots);
-  for (const Slot slot : slots) {
-    const Place place = PlaceOf(slot);
-    parts_[place.part].policy->Use({&place.slot, 1});
+  for (size_t i = 0; i < slots.size();) {
+    const uint8_t part = PlaceOf(slots[i]).part;
+    used_.clear();
+    for (; i < slots.size() && PlaceOf(slots[i]).part == part; ++i)
+      used_.push_back(PlaceOf(slots[i]).slot);
+    parts_[part].policy->Use(used_);
   }
 }
 

@@ -34,6 +34,7 @@ class PartitionedPolicy {
     const Place place = PlaceOf(stand_in);
     parts_[place.part].policy->SetLost(place.slot, lost);
   }
+  void Anticipate(uint8_t part, uint64_t id) const { parts_[part].policy->Anticipate(id); }
   Slot Victim(uint8_t part, Slot growing, const std::function<bool(Slot)>& pinned);
 
   [[nodiscard]] Slot Parent(Slot slot) const {
@@ -79,6 +80,7 @@ class PartitionedPolicy {
   const bool whole_;  // With one part, slots need no translation.
   std::vector<Part> parts_;
   MappedArray<Place> places_;
+  std::vector<Slot> used_;
 };
 
 }  // namespace kvtier

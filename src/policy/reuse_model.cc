@@ -53,7 +53,6 @@ void HitChances::Learn(double keep, double run_blocks) {
     reached = 0;
     for (size_t step = 0; step < end_; ++step) {
       at_risk[step] = reached += of->reached[step];
-
       hits += of->hits[step];
       expected += reached * overall_[step];
     }

@@ -37,6 +37,7 @@ void Visits::Advance(uint64_t size, uint64_t stored) {
       (static_cast<double>(size) - mean_size_) / static_cast<double>(std::min(++inserted_, stored));
   moment_blocks_ = stored / kMomentsPerFill;
   moment_ = static_cast<uint64_t>(mean_size_) * moment_blocks_;
+  guard_.NoteTraffic(1);
   if (inserted_ % 4 == 0) Sweep(1);
   TrimLru(stored);
   if (inserted_ - inserted_then_ >= std::max<uint64_t>(kMinLessonBlocks, stored / kLessonsPerFill))
@@ -63,6 +64,7 @@ void Visits::TrimLru(uint64_t stored) {
     const int64_t blocks = visit.stored + remembered * sampling_;
     if (std::cmp_less_equal(lru_blocks_ - blocks / 2, stored)) return;
     lru_blocks_ -= blocks;
+    lru_only_ -= remembered * sampling_;
     visit.in_lru = false;
     lru_oldest_ = visit.later;
   }
@@ -98,7 +100,6 @@ void Visits::Resume(VisitId id) {
   Count(visit);
   visit.last_active = inserted_bytes_;
   visit.born = begun_;
-
   visit.counted = 0;
 }
 
@@ -130,7 +131,9 @@ void Visits::Extend(VisitId id) {
 void Visits::Hit(VisitId id, Role role, uint32_t blocks, bool stored) {
   Visit& visit = visits_[id];
   if (stored != visit.in_lru) guard_.Score(stored ? blocks : -sampling_ * blocks);
+  if (stored) guard_.NoteTraffic(blocks);
   if (IsOpen(id)) return;
+  last_return_ = inserted_bytes_;
   Count(visit);
   model_.Hit(TraitsOf(visit, role), AgeOf(visit), blocks);
   hits_ += blocks;
@@ -140,7 +143,10 @@ void Visits::Hit(VisitId id, Role role, uint32_t blocks, bool stored) {
 void Visits::Unstore(VisitId id, uint32_t blocks) {
   Visit& visit = visits_[id];
   visit.stored -= blocks;
-  if (visit.in_lru) lru_blocks_ += blocks * (sampling_ - 1);
+  if (visit.in_lru) {
+    lru_blocks_ += blocks * (sampling_ - 1);
+    lru_only_ += blocks * sampling_;
+  }
   if (visit.stored > 0) return;
   visit.tip = kNoSlot;
   const VisitId moved = stored_[stored_count_--];
@@ -152,7 +158,10 @@ void Visits::Drop(VisitId id, Role role, uint32_t blocks) {
   Visit& visit = visits_[id];
   Count(visit);
   visit.blocks[static_cast<size_t>(role)] -= blocks;
-  if (visit.in_lru) lru_blocks_ -= blocks * sampling_;
+  if (visit.in_lru) {
+    lru_blocks_ -= blocks * sampling_;
+    lru_only_ -= blocks * sampling_;
+  }
   if (std::ranges::any_of(visit.blocks, [](uint32_t count) { return count > 0; })) return;
   if (id == lru_oldest_) lru_oldest_ = visit.later;
   visits_[visit.earlier].later = visit.later;
@@ -176,7 +185,6 @@ Traits Visits::TraitsOf(const Visit& visit, Role role) {
 void Visits::Count(Visit& visit) {
   if (IsRecent(visit.last_active)) return;
   const AgeStep age = AgeOf(visit);
-
   if (age < visit.counted) return;
   const auto end = static_cast<AgeStep>(age + 1);
   for (size_t role = 0; role < kRoles; ++role) {

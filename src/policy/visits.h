@@ -86,11 +86,15 @@ class Visits {
   /// Some that are not stored are no longer its own.
   void Drop(VisitId id, Role role, uint32_t blocks);
 
-  /// Says that one evicted block in this many is remembered. Call it while none is.
+  /// Says that one evicted block in this many is remembered. It may change only while none is.
   void SetSampling(uint32_t one_in) { sampling_ = one_in; }
 
   /// Whether enough has come back for Worth() to mean something, and it does not lose to LRU.
-  [[nodiscard]] bool trusted() const { return informed_ && !guard_.behind(); }
+  /// While nothing comes back, a scan looks the same as a new working set, so it bets on the scan
+  /// no more than it can afford to lose.
+  [[nodiscard]] bool trusted() const {
+    return informed_ && !guard_.behind() && (IsRecent(last_return_) || guard_.Affords(lru_only_));
+  }
   /// See ReuseModel.
   float Worth(VisitId id, Role role);
   /// Those that have stored blocks, in no order.
@@ -122,12 +126,14 @@ class Visits {
   LruGuard guard_;
   VisitId lru_oldest_ = kNoVisit;
   int64_t lru_blocks_ = 0;
+  int64_t lru_only_ = 0;  // Those of them that are not stored.
   int64_t sampling_ = 1;
 
   uint32_t begun_ = 0;
   uint64_t inserted_ = 0;
   uint64_t inserted_bytes_ = 1;
   uint64_t last_read_ = 0;
+  uint64_t last_return_ = 0;
   double mean_size_ = 0;
   uint64_t moment_ = 0;
   uint64_t moment_blocks_ = 0;

@@ -206,7 +206,11 @@ class ExtentTier final : public Tier {
     uint64_t bytes = 0;
     const auto lock = inventory_.Lock();
     BlockTable& table = inventory_.table();
-    for (const WriteOp* op : ops) table.Prefetch(op->digest);
+    for (const WriteOp* op : ops) {
+      table.Prefetch(op->digest);
+      if (op->state == WriteState::kWritten)
+        inventory_.policy().Anticipate(inventory_.TenantOf(op->lease.slot), op->digest.low);
+    }
 
     for (WriteOp* op : ops) {
       if (op->state != WriteState::kWritten) continue;

@@ -277,15 +277,17 @@ void Inventory::EndDepartures(std::span<const Departure> blocks) {
 bool Inventory::EvictOne(const Need& need, bool& met_pins) {
   const Slot victim = ChooseVictim(need, false, met_pins);
   if (victim == kNoSlot) return false;
+  const Tenant tenant = TenantOf(victim);
   // The next victims are likely to be its ancestors, whose buckets are all over the index.
   if (evictions_ % kEvictionLookahead == 0) {
     Slot ahead = victim;
     for (uint64_t i = 0; i < kEvictionLookahead && ahead != kNoSlot; ++i) {
       table_.Prefetch(table_[ahead].digest);
+      policy_.Anticipate(tenant, table_[ahead].digest.low);
       ahead = policy_.Parent(ahead);
     }
   }
-  ++shares_.stats(TenantOf(victim)).evictions;
+  ++shares_.stats(tenant).evictions;
   chains_.NoteEviction(victim);
   Unlist(victim);
   ++evictions_;

@@ -120,6 +120,12 @@ class Workloads : public testing::TestWithParam<size_t> {
     }
     return trace;
   }
+  Trace Even(double fills) {
+    const Trace chains = Scan(fills);
+    Trace trace;
+    while (trace.size() < length_) trace.push_back(chains[random_() % chains.size()]);
+    return trace;
+  }
   /// The more recently a chain was used, the likelier it is to be next. LRU is the best for this.
   Trace Recent() {
     Trace stack;
@@ -203,6 +209,11 @@ TEST_P(Workloads, MatchesLruThroughAChangeHalfway) {
   EXPECT_GT(Lead(Then(Recent(), Twice())), -0.5);
   EXPECT_GT(Lead(Then(Zipf(4), Zipf(4))), -0.5);
   EXPECT_GT(Lead(Then(Loop(0.9), Loop(0.9))), -0.5);
+}
+
+TEST_P(Workloads, DoesNotTakeANewWorkingSetForAScan) {
+  const Trace first = Even(1.2);
+  EXPECT_GT(Lead(Then(first, Loop(0.9))), -0.5);
 }
 
 TEST_P(Workloads, ForgetsWhatItLearnedOfALoop) {

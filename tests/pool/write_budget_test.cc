@@ -29,6 +29,15 @@ TEST_F(Budgeted, CutsAChainFromItsTailAndLosesNoWrite) {
   EXPECT_EQ(Present(Chain("a", 30)), 10);
 }
 
+TEST_F(Budgeted, StillFailsAFlushForWhatADiskWithRoomInItsBudgetCannotHold) {
+  TierConfig disk = DiskTaking(1000);
+  disk.capacity_bytes = 4 * kBlock;
+  Open({MemoryTier(256 * kBlock), disk});
+  EXPECT_THAT(Put({"large"}, 8 * kBlock), AllAre(Status::kOk));
+  EXPECT_FALSE(session_->Flush());
+  EXPECT_EQ(TierAt(1).over_budget, 0);
+}
+
 TEST_F(Budgeted, RejectsWhatNoTierKeeps) {
   Open({DiskTaking(10)});
   EXPECT_EQ(Stored(Put(Chain("a", 30), kBlock)), 10);
