@@ -17,6 +17,8 @@ class LruGuard {
     lead_ = std::clamp(lead_ + blocks, -bound_, bound_);
     credit_ += blocks * kBlocksPerAllowedLoss;
   }
+  /// Hits that a bet on a scan would have won.
+  void NoteMissedChance(int64_t blocks) { credit_ += blocks * kBlocksPerAllowedLoss; }
   /// Blocks were inserted or hit.
   void NoteTraffic(int64_t blocks) { credit_ += blocks; }
 

@@ -131,6 +131,7 @@ void Visits::Extend(VisitId id) {
 void Visits::Hit(VisitId id, Role role, uint32_t blocks, bool stored) {
   Visit& visit = visits_[id];
   if (stored != visit.in_lru) guard_.Score(stored ? blocks : -sampling_ * blocks);
+  if (!stored && !visit.in_lru && visit.flushed) guard_.NoteMissedChance(sampling_ * blocks);
   if (stored) guard_.NoteTraffic(blocks);
   if (IsOpen(id)) return;
   last_return_ = inserted_bytes_;
@@ -149,6 +150,7 @@ void Visits::Unstore(VisitId id, uint32_t blocks) {
   }
   if (visit.stored > 0) return;
   visit.tip = kNoSlot;
+  visit.flushed = informed_ && !IsRecent(last_return_);
   const VisitId moved = stored_[stored_count_--];
   stored_[visit.place] = moved;
   visits_[moved].place = visit.place;

@@ -41,12 +41,13 @@ struct alignas(64) Visit {
   uint32_t growth;  ///< Its blocks past the last that was known.
   VisitId earlier;
   VisitId later;
-  uint32_t place;   ///< Among those with stored blocks.
-  uint8_t turn;     ///< How many visits in a row it continues.
-  AgeStep pace;     ///< The usual wait between those.
-  AgeStep counted;  ///< The model has heard of its ages before this one.
-  bool wrote : 1;   ///< Its last act was a write, so no get is waiting for its blocks.
-  bool in_lru : 1;  ///< LRU would still have its blocks.
+  uint32_t place;    ///< Among those with stored blocks.
+  uint8_t turn;      ///< How many visits in a row it continues.
+  AgeStep pace;      ///< The usual wait between those.
+  AgeStep counted;   ///< The model has heard of its ages before this one.
+  bool wrote : 1;    ///< Its last act was a write, so no get is waiting for its blocks.
+  bool in_lru : 1;   ///< LRU would still have its blocks.
+  bool flushed : 1;  ///< Its last block left while nothing was coming back.
 };
 static_assert(sizeof(Visit) == 64, "one cache line");
 
