@@ -54,7 +54,7 @@ class Engine:
         return time.perf_counter() - start
 
     def simulate(self):
-        """The simulation is run by whoever asks for statistics, which is telemetry's thread."""
+        """stats() plays what is queued, which is too little to wake the simulation's thread."""
         start = time.perf_counter()
         self.store.stats()
         return time.perf_counter() - start
@@ -122,7 +122,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("traces", nargs="*", type=Path, help="check the estimates on these instead")
     parser.add_argument("--pool-gib", type=int, default=2, help="for each of three stores")
-    parser.add_argument("--rounds", type=int, default=300)
+    parser.add_argument("--rounds", type=int, default=600)
     arguments = parser.parse_args()
     if arguments.traces:
         print("| Trace | Blocks | Now | Half | Twice | Four times |\n|---" + "|--:" * 5 + "|")

@@ -8,10 +8,12 @@
 #include "pool/estimator.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <mutex>
 #include <utility>
 
+#include "base/task_queue.h"
 #include "pool/pool.h"
 #include "pool/simulation.h"
 #include "tier/inventory.h"
@@ -22,7 +24,8 @@ namespace {
 /// What the cache of the present size is meant to hold at most. The largest holds four times that.
 constexpr uint64_t kSampledBlocks = 4096;
 constexpr size_t kMaxSimulatedBlocks = 8 * kSampledBlocks;
-constexpr size_t kMaxQueued = 4 * kSampledBlocks;
+constexpr size_t kWorthPlaying = 4096;
+constexpr size_t kMaxQueued = 8 * kWorthPlaying;
 constexpr size_t kRememberedEnds = 4096;
 
 struct PoolSize {
@@ -59,8 +62,8 @@ std::optional<PoolSize> SizeOfPool(Pool& pool, const Config& config) {
   return below;
 }
 
-/// Callers only queue their sampled blocks. Whoever asks for Stats runs the simulation, as
-/// telemetry's thread does every few seconds, unless the queue fills first.
+/// Callers only queue their sampled blocks. A thread of its own plays them in batches, and
+/// whoever asks for Stats plays the rest. A caller waits only if that thread has fallen far behind.
 class Estimator final : public CallObserver {
  public:
   Estimator(const Config& config, PoolSize size)
@@ -147,8 +150,18 @@ class Estimator final : public CallObserver {
 
   void Queue(const SampledCalls::Call& call, std::unique_lock<std::mutex>& lock) {
     queue_.calls.emplace_back(call).end = queue_.blocks.size();
-    if (std::max(queue_.calls.size(), queue_.blocks.size()) < kMaxQueued) return;
+    const size_t queued = std::max(queue_.calls.size(), queue_.blocks.size());
     lock.unlock();
+    if (queued >= kMaxQueued) return Play();
+    if (queued < kWorthPlaying || posted_.exchange(true)) return;
+    const auto task = [this] {
+      posted_ = false;
+      Play();
+    };
+    if (!player_.Post(task)) task();
+  }
+
+  void Play() {
     const std::scoped_lock playing(simulation_mutex_);
     CatchUp();
   }
@@ -176,6 +189,8 @@ class Estimator final : public CallObserver {
   uint64_t unqueued_keys_ = 0;
   uint64_t unqueued_hits_ = 0;
   std::array<End, kRememberedEnds> ends_{};
+  std::atomic<bool> posted_ = false;
+  TaskQueue player_{"kvtier-estimate", 1};  // Last, since its thread uses the rest.
 };
 
 }  // namespace

@@ -73,7 +73,8 @@ void Miniatures::Drop(size_t cache, Slot slot) {
   Entry& entry = entries_[slot];
   caches_[cache].policy->Erase(slot);
   caches_[cache].used_bytes -= entry.block.size;
-  if ((entry.holders &= ~(1U << cache)) != 0) return;
+  entry.holders &= ~(1U << cache);
+  if (entry.holders != 0) return;
   slots_.erase(entry.block.digest);
   free_.push_back(slot);
 }
