@@ -29,6 +29,7 @@ def test_a_config_with_a_master_is_all_that_a_first_try_needs(cluster, host):
         }
         store = host.open(settings)
         host.callback(os.kill, store.stats()["owner_pid"], signal.SIGKILL)
+        host.callback(store.close)  # First, or it would start another server.
         return store
 
     first, second = open_node("a"), open_node("b")
