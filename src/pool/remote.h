@@ -28,8 +28,9 @@ class Remote {
   virtual void Put(std::span<WriteOp* const> ops, Deadline deadline) = 0;
   /// Sees to the replicas of the ops that a put has just stored here.
   virtual void Replicate(std::span<WriteOp* const> ops) = 0;
-  /// Makes a scope's puts visible to all, and durable on the nodes that took them.
-  virtual Result<> Flush(uint64_t scope_id, Deadline deadline) = 0;
+  /// Makes a scope's puts visible to all, and durable on the nodes that took them. It fails if some
+  /// have been found lost, by any caller, after `reported`, which it then moves on.
+  virtual Result<> Flush(uint64_t scope_id, TimePoint& reported, Deadline deadline) = 0;
 
   /// These two follow what has been done on this host.
   virtual Result<> Remove(ScopeStamp stamp, std::span<const Digest> digests,

@@ -275,8 +275,13 @@ Result<> Session::Flush() {
   Remote* remote = pool_->stack().remote();
   if (remote == nullptr || (!here && here.error().code == ErrorCode::kTimeout)) return here;
   // The puts here are made visible whatever the drives said.
+  std::unique_lock lock(mutex_);
+  TimePoint reported = peers_losses_reported_;
+  lock.unlock();
   const Result<> elsewhere =
-      remote->Flush(CurrentScope()->stamp().id, std::max(deadline, deadlines().Call()));
+      remote->Flush(CurrentScope()->stamp().id, reported, std::max(deadline, deadlines().Call()));
+  lock.lock();
+  peers_losses_reported_ = std::max(peers_losses_reported_, reported);
   return here ? elsewhere : here;
 }
 

@@ -88,6 +88,7 @@ class Session final : public Backend {
   std::atomic<uint32_t> unread_lookups_ = 0;
   uint64_t clears_seen_ = UINT64_MAX;
   std::pair<uint64_t, uint64_t> losses_reported_;
+  TimePoint peers_losses_reported_ = Now();
   const uint64_t id_ = Hold::NewLenderId();
 };
 

@@ -223,7 +223,7 @@ struct TwoReplicas final : Remote {
   void Inquire(std::span<const Digest>, std::span<uint8_t>, bool, Deadline) override {}
   void Put(std::span<WriteOp* const>, Deadline) override {}
   void Replicate(std::span<WriteOp* const>) override {}
-  Result<> Flush(uint64_t, Deadline) override { return {}; }
+  Result<> Flush(uint64_t, TimePoint&, Deadline) override { return {}; }
   Result<> Remove(ScopeStamp, std::span<const Digest>, std::span<uint8_t>, Deadline) override {
     return {};
   }

@@ -160,11 +160,14 @@ def test_other_affinities_spread_puts(cluster, affinity, placement, tiers):
 def test_a_flush_covers_the_node_that_took_the_put_and_reports_its_loss_once(cluster):
     a, b = cluster.node("a", mib=1, affinity="same"), cluster.node("b", "both")
     share(a, chain("flushed"))
-    put(a.store, chain("unflushed"))
+    second = a.open()
+    put(second, chain("unflushed"))
     b.server.end()
-    with pytest.raises(kvtier.StoreError, match='node "b" may be lost'):
-        a.store.flush()
-    a.store.flush()
+    for store in a.store, second:
+        with pytest.raises(kvtier.StoreError, match='node "b" may be lost'):
+            store.flush()
+        store.flush()
+    a.open().flush()
     b.start().store.flush()
     assert hits(a.store, chain("flushed")) == 8
 

@@ -103,11 +103,12 @@ class Node final : public net::Network {
     courier_.Replicate(blocks, config().replicas - 1);
   }
 
-  Result<> Flush(uint64_t scope_id, Deadline deadline) override {
+  Result<> Flush(uint64_t scope_id, TimePoint& reported, Deadline deadline) override {
     AwaitReplicas(deadline);
-    const Result<> elsewhere = traffic_.FlushPeers(scope_id, deadline);
-    KVTIER_TRY(elsewhere);
-    return Announce(deadline);
+    (void)traffic_.FlushPeers(scope_id, deadline);
+    const Result<> announced = Announce(deadline);
+    KVTIER_TRY(traffic_.ReportLoss(scope_id, reported));
+    return announced;
   }
 
   Result<> Remove(ScopeStamp stamp, std::span<const Digest> digests, std::span<uint8_t> found,

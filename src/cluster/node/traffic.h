@@ -34,6 +34,8 @@ class Traffic {
   void NoteSent(const net::Directions& directions, std::span<WriteOp* const> ops, bool only_copies);
   /// Has the peers flush that were sent blocks of a scope; of any, if it is unset.
   Result<> FlushPeers(std::optional<uint64_t> scope_id, Deadline deadline);
+  /// Fails if a flush has found blocks of the scope lost after `reported`, and moves that on.
+  Result<> ReportLoss(uint64_t scope_id, TimePoint& reported);
 
   void NoteSilent(const net::Directions& directions, std::span<const uint16_t> peers);
   PutRequest RequestFor(std::span<WriteOp* const> ops);
@@ -74,6 +76,7 @@ class Traffic {
   std::atomic<TimePoint> settled_until_{};
   std::mutex debts_mutex_;
   std::map<DebtKey, Debt> debts_;
+  std::map<uint64_t, std::pair<TimePoint, Error>> last_losses_;  // By scope id.
   uint64_t batches_ = 0;
 
   Counter hits_;

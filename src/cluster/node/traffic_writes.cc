@@ -132,18 +132,29 @@ Result<> Traffic::Settle(const DebtKey& key, const Debt& debt, Deadline deadline
   if (answer && answer->incarnation != debt.peer.incarnation) problem = "it has restarted";
   if (problem.empty() && answer->losses > debt.losses_seen)
     problem = "a drive there is failing or full";
-  {
-    // A loss is reported once.
-    const std::scoped_lock lock(debts_mutex_);
-    if (const auto now = debts_.find(key); now != debts_.end()) {
-      now->second.flushed = std::max(now->second.flushed, debt.sent);
-      if (answer) now->second.losses_seen = answer->losses;
-      if (now->second.sent == debt.sent && now->second.losses_seen == 0) debts_.erase(now);
-    }
+  Result<> outcome;
+  if (!problem.empty() && debt.only_copies_sent > debt.flushed) {
+    outcome = Fail(ErrorCode::kIo, "blocks that went to node \"{}\" may be lost: {}", debt.peer.id,
+                   problem);
   }
-  if (problem.empty() || debt.only_copies_sent <= debt.flushed) return {};
-  return Fail(ErrorCode::kIo, "blocks that went to node \"{}\" may be lost: {}", debt.peer.id,
-              problem);
+  const std::scoped_lock lock(debts_mutex_);
+  const auto now = debts_.find(key);
+  // Of the flushes that meet one loss, only the first records it.
+  if (now == debts_.end()) return outcome;
+  if (!outcome && debt.only_copies_sent > now->second.flushed)
+    last_losses_.insert_or_assign(key.first, std::pair(Now(), outcome.error()));
+  now->second.flushed = std::max(now->second.flushed, debt.sent);
+  if (answer) now->second.losses_seen = answer->losses;
+  if (now->second.sent == debt.sent && now->second.losses_seen == 0) debts_.erase(now);
+  return outcome;
+}
+
+Result<> Traffic::ReportLoss(uint64_t scope_id, TimePoint& reported) {
+  const std::scoped_lock lock(debts_mutex_);
+  const auto last = last_losses_.find(scope_id);
+  if (last == last_losses_.end() || last->second.first <= reported) return {};
+  reported = last->second.first;
+  return tl::unexpected(last->second.second);
 }
 
 }  // namespace kvtier::cluster
