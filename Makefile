@@ -141,6 +141,9 @@ build/peers/%: scripts/requirements-%.txt | .venv/tools.installed
 bench-engine-%: .venv/models.installed build build/engines/%/installed build/peers/lifeboat
 	build/engines/$*/bin/python benchmarks/bench_$*.py $(ARGS)
 
+bench-umbp: .venv/models.installed build build/engines/sglang/installed ## Measure UMBP's API beside the native one
+	build/engines/sglang/bin/python benchmarks/bench_umbp.py $(ARGS)
+
 test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
 	.venv/bin/python -m pytest $(WORKERS) tests/packaging
 
@@ -176,6 +179,9 @@ format: .venv/tools.installed ## Format all code in place
 	scripts/stats-types >python/kvtier/_stats.py
 	.venv/bin/ruff check --select I --fix
 	.venv/bin/ruff format
+
+docs: build ## Write the page that is made from the code
+	.venv/bin/python scripts/umbp-variables >docs/umbp-variables.md
 
 wheel: .venv/tools.installed ## Build a wheel in dist/ that bundles the libraries it needs
 	rm -rf build/unbundled

@@ -12,13 +12,13 @@ from kvtier._config import PROGRAM, PYTHON
 def main() -> int:
     args = sys.argv[1:]
     if not _benchmarks_python(args):
-        _run_program(args)
+        run_program(args)
     from kvtier import _bench_driver
 
     return _bench_driver.main(args[1:])
 
 
-def _run_program(args: list[str]) -> NoReturn:
+def run_program(args: list[str]) -> NoReturn:
     # Python ignores SIGPIPE, and the program would inherit that.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.environ.setdefault("KVTIER_PYTHON", PYTHON)

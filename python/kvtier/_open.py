@@ -20,14 +20,18 @@ def open(config: ConfigLike = None, namespace: NamespaceLike = "") -> _native.St
     """Open one namespace of a store.
 
     `config` is the path of a YAML file or a mapping of the same shape. None means the file that
-    KVTIER_CONFIG names or, without it, the default tiers.
+    KVTIER_CONFIG names or, without it, the default tiers as any UMBP_* variables change them.
 
     `namespace` is a name, or a mapping of everything but the key that decides a block's bytes:
     model, weights revision, dtype, layout and ranks.
 
     Raises ConfigError for a bad config, and StoreError if no tier can be opened.
     """
-    store = _native.open(read_config(config), encode_namespace(namespace))
+    return open_read(read_config(config), namespace)
+
+
+def open_read(config: _native.Config, namespace: NamespaceLike) -> _native.Store:
+    store = _native.open(config, encode_namespace(namespace))
     _stores.add(store)
     _close_at_worker_exit(os.getpid())
     return store

@@ -116,6 +116,18 @@ class Tracer {
   std::vector<Line> lines_;
 };
 
+/// With no file, whatever is not as the defaults have it came from UMBP's variables.
+void NoteVariables(const config::Environment& environment, std::vector<Line>& lines) {
+  const Result<Config> defaults = ParseConfig("");
+  if (!defaults) return;
+  std::map<std::string, std::string> plain;
+  for (const Line& line : Tracer(environment, "").Trace(*defaults, {}))
+    plain[line.key] = line.value;
+  for (Line& line : lines) {
+    if (plain[line.key] != line.value) line.origin = {"variable", "UMBP_*"};
+  }
+}
+
 void NoteOwners(const Config& config, const wire::Welcome& owner, std::vector<Line>& lines) {
   const std::map<std::string, std::string> ours = ListSettings(config);
   std::map<std::string, std::string> theirs(owner.settings.begin(), owner.settings.end());
@@ -153,6 +165,7 @@ Result<> ShowConfig(const Options& options) {
   const Result<std::string> text = file.empty() ? "" : ReadFile(environment.ExpandHome(file, {}));
   KVTIER_TRY(text);
   std::vector<Line> lines = Tracer(environment, file).Trace(*config, *config::ParseYaml(*text));
+  if (file.empty()) NoteVariables(environment, lines);
 
   const auto asked = AskOwner(*config, {});
   const std::optional<OwnerAnswer> answer = asked.value_or(std::nullopt);

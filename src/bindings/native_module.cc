@@ -12,6 +12,7 @@
 #include "bindings/reader.h"
 #include "bindings/results.h"
 #include "bindings/store_methods.h"
+#include "bindings/umbp.h"
 #include "bindings/umbp_trace.h"
 #include "config/environment.h"
 #include "net/credentials.h"
@@ -94,6 +95,7 @@ void BindModule(nb::module_& module) {
   BindStore(module);
   BindUmbpTrace(module);
   BindOpening(module);
+  BindUmbp(module);
 }
 
 }  // namespace

@@ -3,14 +3,13 @@
 #include <type_traits>
 
 #include "base/error.h"
-#include "base/filesystem.h"
 #include "config/environment.h"
 #include "config/problem.h"
 #include "config/reader.h"
 #include "config/rules.h"
 #include "config/schema.h"
 #include "config/settings.h"
-#include "config/yaml_tree.h"
+#include "config/umbp.h"
 
 namespace kvtier {
 namespace {
@@ -34,27 +33,13 @@ Result<T> Reporting(const fs::path& file, Body body) {
   }
 }
 
-/// Looks before it reads, since a FIFO could block and a device could never end.
-std::string ReadConfigFile(const fs::path& file, std::string_view title) {
-  std::error_code error;
-  const fs::file_status status = fs::status(file, error);
-  if (error) throw Problem({}, "cannot read {}: {}", title, error.message());
-  if (!fs::is_regular_file(status)) {
-    throw Problem({}, "{} is {}, but must be a regular file of YAML", title,
-                  fs::is_directory(status) ? "a directory" : "a pipe, socket or device");
-  }
-  if (const uintmax_t size = fs::file_size(file, error); !error) config::CheckConfigSize(size);
-  Result<std::string> text = ReadFile(file);
-  if (!text) throw Problem({}, "{}", text.error().message);
-  return std::move(*text);
-}
-
 Result<Config> LoadFile(const fs::path& file, std::string_view title,
                         const Environment& environment) {
   KVTIER_TRY(Reporting({}, [&] { config::CheckPath(file.native(), {std::string(title)}); }));
   return Reporting(file, [&] {
     const fs::path expanded = environment.ExpandHome(file.native(), {});
-    return config::ReadConfig(ReadConfigFile(expanded, title), expanded.parent_path(), environment);
+    return config::ReadConfig(config::ReadConfigFile(expanded, title), expanded.parent_path(),
+                              environment);
   });
 }
 
@@ -66,7 +51,10 @@ std::string_view TierTypeName(TierType type) {
 
 Result<Config> LoadConfig(const ConfigDefaults& defaults) {
   const Environment environment = Environment::OfThisProcess(defaults);
-  if (environment.config_file.empty()) return ParseConfig("", defaults);
+  if (environment.config_file.empty()) {
+    return config::TranslateUmbp(config::ReadUmbpVariables(environment),
+                                 config::UmbpCaller::kLibrary, environment);
+  }
   return LoadFile(environment.config_file, "the config file that KVTIER_CONFIG names", environment);
 }
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/filesystem.h"
 #include "config/cluster_section.h"
 #include "config/host_reader.h"
 #include "config/observation_sections.h"
@@ -254,6 +255,20 @@ class Reader {
 };
 
 }  // namespace
+
+std::string ReadConfigFile(const fs::path& file, std::string_view title) {
+  std::error_code error;
+  const fs::file_status status = fs::status(file, error);
+  if (error) throw Problem({}, "cannot read {}: {}", title, error.message());
+  if (!fs::is_regular_file(status)) {
+    throw Problem({}, "{} is {}, but must be a regular file of YAML", title,
+                  fs::is_directory(status) ? "a directory" : "a pipe, socket or device");
+  }
+  if (const uintmax_t size = fs::file_size(file, error); !error) CheckConfigSize(size);
+  Result<std::string> text = ReadFile(file);
+  if (!text) throw Problem({}, "{}", text.error().message);
+  return std::move(*text);
+}
 
 Config ReadConfig(std::string_view text, const fs::path& folder, const Environment& environment) {
   const std::shared_ptr<const Node> root = ParseYaml(text);

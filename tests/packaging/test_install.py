@@ -35,6 +35,18 @@ with kvtier.open() as store:
     print(metadata["Version"], bytes(store.view(["a"])[0].data).decode())
 """
 
+USE_UMBPS_NAMES = """
+import importlib.metadata
+import mori.umbp
+from mori.cpp import MemoryLocationType, UMBPMasterClient
+
+config = mori.umbp.UMBPConfig()
+config.dram.capacity_bytes = 1 << 20
+client, buffer = mori.umbp.UMBPClient(config), mori.umbp.UMBPHostMemAllocator().alloc(5)
+assert client.put_from_ptr("a", buffer.ptr, 5) and client.exists("a")
+print(importlib.metadata.version("kvtier-mori"))
+"""
+
 
 def run(*command, cwd=None, succeeds=True, **env):
     done = subprocess.run(
@@ -88,8 +100,15 @@ def assert_package_works(venv):
 
 def test_pip_installs_a_folder(source, venv):
     run(venv / "bin/pip", "install", ".", cwd=source)
+    assert "No module" in run(venv / "bin/python", "-c", "import mori", succeeds=False)
+    run(venv / "bin/pip", "install", "--no-deps", "./compat/mori", cwd=source)
     shutil.rmtree(source)
     assert_package_works(venv)
+    assert (
+        run(venv / "bin/python", "-c", USE_UMBPS_NAMES, XDG_CACHE_HOME=str(venv)) == f"{VERSION}\n"
+    )
+    assert "must be like unix:" in run(venv / "bin/umbp_standalone_server", "x", succeeds=False)
+    assert "not HOST:PORT" in run(venv / "bin/umbp_master", "x", succeeds=False)
 
 
 def test_pip_installs_a_git_url(source, venv):

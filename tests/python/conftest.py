@@ -7,7 +7,8 @@ from hosts import ATTACHED, Host
 from mounts import Machine, build_library
 from nodes import Cluster
 from s3_server import bucket, proxy, s3_server  # noqa: F401
-from support import config, disk_tier, memory_tier
+from support import clear_variables, config, disk_tier, memory_tier
+from umbp_support import site  # noqa: F401
 
 import kvtier
 
@@ -24,7 +25,7 @@ def _private_defaults(tmp_path_factory):
         # Downloaded models stay where they are.
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(user_cache / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.delenv("KVTIER_CONFIG", raising=False)
+        clear_variables(patch)
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         yield
 

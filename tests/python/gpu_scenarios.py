@@ -223,3 +223,13 @@ def test_a_stream_is_refused_with_host_memory(store):
         store.put(["a"], [HOST], stream=0)
     with pytest.raises(ValueError, match="live GPU memory"):
         store.put(["a"], addresses(on_host(HOST)), stream=0)
+
+
+def test_umbps_client_takes_cuda_memory(site):
+    client, source, target = site.client(), Memory(DATA), Memory(bytes(len(DATA)))
+    assert client.register_memory(source.address, source.size)
+    with pytest.raises(RuntimeError, match="neither host memory"):
+        client.register_memory(source.address, 1 << 40)
+    assert client.put_from_ptr("a", source.address, source.size)
+    assert client.batch_get_ranges_into_ptr(["a"], [[target.address]], [[9]], [[1]]) == [True]
+    assert target.read()[:10] == DATA[1:10] + b"\0"

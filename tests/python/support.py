@@ -7,9 +7,20 @@ import sys
 import textwrap
 
 from kvtier import Status
+from kvtier.umbp._variables import TABLE
 
 MIB = 1 << 20
 OK, MISS = Status.OK, Status.MISS
+
+
+def clear_variables(patch):
+    """Unsets what a config could come from."""
+    for name in os.environ.keys() & {
+        "KVTIER_CONFIG",
+        *TABLE,
+        *(one.alias for one in TABLE.values()),
+    }:
+        patch.delenv(name)
 
 
 def memory_tier(mib=64):

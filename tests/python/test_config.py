@@ -37,7 +37,7 @@ def test_the_command_passes_its_interpreter_to_the_program(monkeypatch):
     monkeypatch.delenv("KVTIER_PYTHON", raising=False)
     script = (
         "import kvtier.__main__ as m; m.PROGRAM = '/bin/sh'; "
-        "m._run_program(['-c', 'echo \"$KVTIER_PYTHON\"'])"
+        "m.run_program(['-c', 'echo \"$KVTIER_PYTHON\"'])"
     )
     assert (
         subprocess.check_output([sys.executable, "-c", script], text=True) == sys.executable + "\n"

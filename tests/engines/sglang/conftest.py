@@ -2,6 +2,7 @@ import time
 
 import pytest
 import rig
+from support import clear_variables
 
 from kvtier.integrations.sglang import identity, weight_updates
 
@@ -10,7 +11,7 @@ from kvtier.integrations.sglang import identity, weight_updates
 def _new_process(tmp_path, monkeypatch):
     """Each test has its own cache folder, and engines that began after its files were written."""
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.delenv("KVTIER_CONFIG", raising=False)
+    clear_variables(monkeypatch)
     monkeypatch.setattr(identity, "process_start_time", lambda: time.time() + 1)
     weight_updates.begun.clear()
 

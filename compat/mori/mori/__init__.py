@@ -1,0 +1,1 @@
+"""UMBP's module names, served by kvtier. The rest of MORI is not here."""
