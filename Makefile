@@ -21,7 +21,9 @@ PACKAGES := ccache clang-14 g++ git pkgconf python3-dev python3-venv \
   fio libseccomp2 libssl-dev mount util-linux libgmock-dev libgtest-dev librapidcheck-dev libclang-rt-14-dev
 
 CXX_FILES = $(shell find benchmarks include src tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
-TIDY_FILES = $(filter %.cc,$(CXX_FILES))
+HAS_SPDK = $(shell pkg-config --exists spdk_event_bdev spdk_env_dpdk spdk_syslibs && echo yes)
+# Files that need SPDK's headers are only formatted without them.
+TIDY_FILES = $(filter-out $(if $(HAS_SPDK),,src/spdk/% tests/spdk/%),$(filter %.cc,$(CXX_FILES)))
 PIP := .venv/bin/python -m pip
 CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
 # These tests often wait for a disk or a deadline, so even two cores have room for four.
@@ -69,6 +71,9 @@ bench-cluster: build build/peers/mooncake ## Measure gets and puts between two n
 bench-placement: build ## Measure moves between tiers
 	.venv/bin/python benchmarks/bench_placement.py $(ARGS)
 
+bench-raw: build ## Measure a raw tier beside fio, on a loop device or ARGS="--device PATH"
+	.venv/bin/python benchmarks/bench_raw.py $(ARGS)
+
 bench-telemetry: build ## Measure what telemetry costs or, with TRACES, how true its estimates are
 	.venv/bin/python benchmarks/bench_telemetry.py $(TRACES) $(ARGS)
 
@@ -99,7 +104,7 @@ build/minio: | .venv/tools.installed
 
 test-python: .venv/models.installed .venv/operations.installed build build/minio
 	.venv/bin/cmake --build build/dev --target cuda_double
-	@scripts/apt-install redis-server chromium-headless-shell iproute2 prometheus systemd
+	@scripts/apt-install redis-server chromium-headless-shell e2fsprogs iproute2 prometheus systemd
 	.venv/bin/python -m pytest $(WORKERS) tests/python
 
 test-gpu: .venv/models.installed build ## Run the GPU tests on this machine's GPU
@@ -116,9 +121,24 @@ build/ucx/installed: | .venv/tools.installed
 	.venv/bin/python scripts/conda-install $(@D) ucx==1.22.0
 	@touch $@
 
-test-guest: build build/guest/initramfs.cpio build/ucx/installed ## Test on real NFS mounts and Soft-RoCE, in a QEMU guest; ARGS go to pytest
+test-guest: build build/guest/initramfs.cpio build/ucx/installed ## Test on real NFS mounts, NVMe and Soft-RoCE, in a QEMU guest; ARGS go to pytest
+	.venv/bin/cmake --build build/dev --target kvtier_nvme_tests
 	@scripts/apt-install qemu-system-x86 e2fsprogs
 	scripts/guest/run build/guest .venv/bin/python -m pytest tests/guest $(ARGS)
+
+.PHONY: spdk-tests
+spdk-tests: build
+	$(if $(HAS_SPDK),,$(error pkg-config does not find SPDK; see docs/spdk.md))
+	@scripts/apt-install e2fsprogs
+	.venv/bin/cmake --build build/dev --target kvtier_spdk_tests
+
+test-spdk: spdk-tests ## Test on the SPDK that pkg-config finds, with bdevs in memory and on files
+	build/dev/tests/kvtier_spdk_tests
+	.venv/bin/python -m pytest tests/spdk
+
+test-spdk-guest: spdk-tests build/guest/initramfs.cpio ## Test that SPDK on a QEMU guest's NVMe drive
+	@scripts/apt-install qemu-system-x86
+	scripts/guest/run build/guest .venv/bin/python -m pytest tests/guest/spdk_controller.py
 
 ENGINES = $(basename $(notdir $(wildcard scripts/engines/*.txt)))
 

@@ -20,5 +20,12 @@ target_link_libraries(kvtier_tests PRIVATE device_suite)
 add_executable(kvtier_nvme_tests EXCLUDE_FROM_ALL guest/nvme_devices.cc)
 target_link_libraries(kvtier_nvme_tests PRIVATE device_suite)
 
+if(TARGET kvtier_spdk)
+  add_executable(kvtier_spdk_tests EXCLUDE_FROM_ALL spdk/bdevs.cc)
+  target_link_libraries(kvtier_spdk_tests PRIVATE device_suite)
+  target_compile_definitions(kvtier_spdk_tests PRIVATE KVTIER_SPDK_MODULE="$<TARGET_FILE:kvtier_spdk>")
+  add_dependencies(kvtier_spdk_tests kvtier_spdk)
+endif()
+
 add_subdirectory(fuzz)
 add_subdirectory(gpu)

@@ -239,6 +239,9 @@ TEST_F(ConfigSettings, AnyValidConfigReadsBackFromItsText) {
     RC_ASSERT(read && *read == config);
     CollectKeys(Describe(config), written);
   }));
+  // raw_test.cc reads these back.
+  const std::string spdk = WithDisk("spdk: {pci: '0000:47:00.0', bdev: a, json_config: b}");
+  CollectKeys(Describe(Accepted(Load(spdk))), written);
   for (const std::string_view key : KeysOf(kAnyLevel)) {
     EXPECT_TRUE(written.contains(std::string(key))) << key << " is read, but never written";
   }

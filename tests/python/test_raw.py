@@ -4,13 +4,14 @@ import shutil
 
 import pytest
 from chains import block, chain, hits, put
-from hosts import with_storage
+from hosts import with_host, with_storage
 from processes import eventually
 from raw_drives import RawStore, format_devices, loop_over, new_image, overwrite, run
 from raw_scenarios import *  # noqa: F403
 from support import MIB, MISS, OK, memory_tier, payload, read, top_tier
 
 import kvtier
+from kvtier._config import PROGRAM
 
 KEYS = chain("a", 40)
 
@@ -236,3 +237,12 @@ def test_a_copy_of_a_drive_is_not_a_second_drive(host, raw, device):
     copy = shutil.copy(host.folder / "drive.img", host.folder / "copy.img")
     with RawStore(host, device, loop_over(host, copy)).open() as store:
         assert "a copy of it" in top_tier(store)["reason"]
+
+
+def test_a_build_without_spdk_says_so(host):
+    raw = RawStore(host, spdk={"bdev": "Malloc0", "ram_disk_mb": 32, "huge_pages": False})
+    # Wherever the module was built, it is not beside this copy.
+    program = shutil.copy(PROGRAM, host.folder)
+    assert "built without SPDK" in raw.run("serve", status=2, program=[program]).stderr
+    with pytest.raises(kvtier.ConfigError, match="exited with status 2"):
+        kvtier.open(with_host(raw.settings, executable=program))

@@ -75,6 +75,10 @@ Result<> AdoptConfig(const std::string& file, Plan& plan) {
   const TierConfig* disk = FirstEnabled(*config, /*memory=*/false);
   if (memory != nullptr) plan.memory_tier = *memory;
   if (disk != nullptr) plan.disk_tier = *disk;
+  // The cells take their directories from --path, and never touch the tier's own drives.
+  plan.disk_tier.raw = false;
+  plan.disk_tier.state_dir.clear();
+  plan.disk_tier.spdk.reset();
   plan.settings = *config;
   plan.settings.tiers.clear();
   plan.settings.fallback_local.reset();

@@ -7,8 +7,10 @@
 #include "cli/commands/daemon.h"
 #include "cluster/node/node.h"
 #include "cluster/rdma/environment.h"
+#include "device/bdev.h"
 #include "host/open_pool.h"
 #include "host/owner.h"
+#include "host/raw_drive.h"
 #include "telemetry/watch.h"
 
 namespace kvtier {
@@ -75,6 +77,7 @@ Result<> Serve(const ServeOptions& options) {
   const Result<net::Credentials> credentials =
       config->cluster ? cluster::CredentialsOf(*config->cluster) : net::Credentials();
   KVTIER_TRY(credentials);
+  if (UsesSpdk(*config)) KVTIER_TRY(FindSpdk());
   const Owner::Extension join = [&](Pool& pool) -> Result<> {
     if (!config->cluster) return {};
     auto master = cluster::DialMasters(config->cluster->masters, *credentials);
