@@ -1,11 +1,16 @@
 """Stores on loop devices."""
 
+import functools
+import itertools
+import os
 import shutil
+import signal
+import time
 
 import pytest
 from chains import block, chain, hits, put
 from hosts import with_host, with_storage
-from processes import eventually
+from processes import eventually, in_child
 from raw_drives import RawStore, format_devices, loop_over, new_image, overwrite, run
 from raw_scenarios import *  # noqa: F403
 from support import MIB, MISS, OK, memory_tier, payload, read, top_tier
@@ -138,6 +143,27 @@ def test_a_removal_leaves_the_rest_warm(raw):
         with raw.open() as store:
             assert store.remove([key]) == [OK]
     assert raw.hits(KEYS) == 37
+
+
+def test_a_kill_in_the_middle_of_a_removal_leaves_the_rest_warm(host, raw):
+    def remove_for_ever(report):
+        with raw.open() as store:
+            for number in itertools.count():
+                put(store, [f"doomed/{number}"])
+                store.remove([f"doomed/{number}"])
+                os.write(report, b".")
+
+    for life in range(6):
+        heard, report = os.pipe()
+        child = in_child(functools.partial(remove_for_ever, report))
+        os.close(report)
+        with os.fdopen(heard, "rb") as reports:
+            assert reports.read(1)
+            time.sleep(life * 0.0013)
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+            removed = 1 + len(reports.read())
+        assert (raw.hits(KEYS), raw.hits(chain("doomed", removed))) == (40, 0)
 
 
 def test_lost_files_start_empty_and_stay_so(raw):
