@@ -55,7 +55,9 @@ def fio(device, direction, transfer_bytes, offset, size):
         "end_fsync": 1,
         "output-format": "json",
     }
-    command = ["fio", "--thread", *(f"--{key}={value}" for key, value in options.items())]
+    # Its buffers get huge pages, as the tier's do.
+    command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio"]
+    command += ["--thread", *(f"--{key}={value}" for key, value in options.items())]
     return lambda: size / json.loads(output(*command))["jobs"][0][direction]["bw_bytes"]
 
 
@@ -101,7 +103,7 @@ def main():
     parser.add_argument("--device", help="a formatted one, whose blocks are lost [a loop device]")
     parser.add_argument("--path", help="where to make a temporary folder [$TMPDIR]")
     parser.add_argument("--working-set-mib", type=int, default=512, help="what a round moves")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     size = options.working_set_mib * MIB
     # fio stays past all that the tier can take, and short of the drive's end.
