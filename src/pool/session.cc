@@ -271,7 +271,7 @@ std::pair<uint64_t, uint64_t> Session::Losses() {
 
 Result<> Session::Flush() {
   const Deadline deadline = deadlines().Flush();
-  const Result<> here = FlushLocally();
+  Result<> here = FlushLocally();
   Remote* remote = pool_->stack().remote();
   if (remote == nullptr || (!here && here.error().code == ErrorCode::kTimeout)) return here;
   // The puts here are made visible whatever the drives said.

@@ -39,7 +39,7 @@ std::shared_ptr<Atlas::Contact> Atlas::ContactFor(const Peer& peer) {
   }
   std::weak_ptr<Contact>& known = contacts_[fmt::format("{} {}", peer.incarnation, peer.id)];
   std::shared_ptr<Contact> contact = known.lock();
-  if (!contact) known = contact = std::shared_ptr<Contact>(new Contact{peer});
+  if (!contact) known = contact = std::make_shared<Contact>(peer);
   contact->wanted_at = Now();
   return contact;
 }

@@ -21,6 +21,8 @@ namespace kvtier::cluster {
 class Atlas {
  public:
   struct Contact {
+    explicit Contact(Peer its_peer) : peer(std::move(its_peer)) {}
+
     const Peer peer;
     std::atomic<bool> silent = false;
     std::atomic<TimePoint> wanted_at{};

@@ -106,7 +106,7 @@ class Node final : public net::Network {
   Result<> Flush(uint64_t scope_id, TimePoint& reported, Deadline deadline) override {
     AwaitReplicas(deadline);
     (void)traffic_.FlushPeers(scope_id, deadline);
-    const Result<> announced = Announce(deadline);
+    Result<> announced = Announce(deadline);
     KVTIER_TRY(traffic_.ReportLoss(scope_id, reported));
     return announced;
   }

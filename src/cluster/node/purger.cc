@@ -93,9 +93,9 @@ Result<> Purger::Remove(ScopeStamp stamp, std::span<const Digest> digests, std::
   Result<std::vector<Peer>> peers = Others(deadline);
   KVTIER_TRY(peers);
   Result<> outcome;
-  for (Question& question : questions) {
+  for (const Question& question : questions) {
     const size_t count = question.digests.size();
-    if (auto done = RemoveSome(*peers, std::move(question), found.first(count), deadline); !done)
+    if (auto done = RemoveSome(*peers, question, found.first(count), deadline); !done)
       outcome = done;
     found = found.subspan(count);
   }
@@ -105,8 +105,8 @@ Result<> Purger::Remove(ScopeStamp stamp, std::span<const Digest> digests, std::
 /// A node that has been told may still fetch a copy from one that has not. That one then finds the
 /// block, so it is over after a round in which nobody does. The first does not count, since it may
 /// have evicted the block in between.
-Result<> Purger::RemoveSome(std::vector<Peer>& peers, Question question, std::span<uint8_t> found,
-                            Deadline deadline) {
+Result<> Purger::RemoveSome(std::vector<Peer>& peers, const Question& question,
+                            std::span<uint8_t> found, Deadline deadline) {
   Result<> outcome;
   bool again = true;
   for (int round = 0; round < kMaxRounds && std::exchange(again, false); ++round) {

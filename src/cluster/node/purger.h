@@ -38,7 +38,7 @@ class Purger {
   /// Fails, naming them, if some peers did not do it. Those are taken off the list.
   Result<> TellAll(std::vector<Peer>& peers, const Question& question, Deadline deadline,
                    const std::function<void(const Answer&)>& heard) const;
-  Result<> RemoveSome(std::vector<Peer>& peers, Question question, std::span<uint8_t> found,
+  Result<> RemoveSome(std::vector<Peer>& peers, const Question& question, std::span<uint8_t> found,
                       Deadline deadline);
   /// `asked_soon` says that this node is in the cluster, so the remover will tell it too.
   Result<> ApplyLog(LogPlace last, bool asked_soon, Deadline deadline);

@@ -114,8 +114,7 @@ void Traffic::Fetch(std::span<PeerFetch* const> ops, Deadline deadline, const Op
     NoteSilent(directions,
                net::ForEachPeer<PeerFetch>(
                    *context_.workers, directions, pending, [&](const Peer& peer, const auto& own) {
-                     const Result<> reached =
-                         TransportTo(peer).Fetch(peer, own, patience, note_and_open);
+                     Result<> reached = TransportTo(peer).Fetch(peer, own, patience, note_and_open);
                      corrupt_.Add(std::ranges::count(own, Status::kCorrupt, &PeerFetch::status));
                      return reached;
                    }));
