@@ -29,6 +29,13 @@ from tls import self_signed
 NAMES = ["kvtier", "uncached", "TLS", "Mooncake", "Redis", "iperf3", "iperf3-Z"]
 PARTS = ["get", "latency", "local", "put"]
 SAMPLES = 200
+# It runs in a new network namespace, since Mooncake listens on every address. kvtier chooses Reno
+# on loopback, and the others would be slowed if the default were BBR.
+ISOLATION = """
+PATH=$PATH:/usr/sbin ip link set lo up
+echo reno >/proc/sys/net/ipv4/tcp_congestion_control
+exec "$@"
+"""
 
 
 def new_keys(count: int) -> list[str]:
@@ -83,9 +90,13 @@ class Bench:
         assert np.array_equal(self.memory.view(np.int64), self.data.view(np.int64))
 
     def get(self, who: Contestant, keys: list[str], rows: np.ndarray) -> float:
+        def load() -> None:
+            assert who.lookup(keys) == len(keys)
+            who.get(keys, rows)
+
         who.ready_get(keys, rows)
         rows[:] = 0
-        return seconds_of(who.get, keys, rows)
+        return seconds_of(load)
 
     def put(self, who: Contestant, keys: list[str], rows: np.ndarray) -> float:
         who.ready_put()
@@ -209,12 +220,9 @@ def main() -> None:
         parser.error("the part `local` needs the contestant `kvtier`")
     if any(kib < 1 or (options.working_set_mib << 10) % kib for kib in [2048, *options.sizes_kib]):
         parser.error("the working set must be a multiple of 2 MiB and of each size")
-    if not options.isolated:  # Mooncake listens on every address.
-        shell = ["sh", "-c", 'PATH=$PATH:/usr/sbin ip link set lo up && exec "$@"', "sh"]
-        again = [sys.executable, *sys.argv, "--isolated"]
-        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *shell, *again])
-    # kvtier chooses Reno on loopback, and the others would be slowed if the default were BBR.
-    Path("/proc/sys/net/ipv4/tcp_congestion_control").write_text("reno")
+    if not options.isolated:
+        again = ["sh", "-ec", ISOLATION, "sh", sys.executable, *sys.argv, "--isolated"]
+        os.execvp("unshare", ["unshare", "--map-root-user", "--net", *again])
     with contextlib.ExitStack() as cleanup:
         bench = Bench(options, cleanup)
         # Puts come last, since the other parts need both nodes full.
