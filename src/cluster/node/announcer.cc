@@ -15,6 +15,8 @@ using std::chrono::milliseconds;
 
 /// Reports are at least this far apart, so that a stream of puts shares them.
 constexpr auto kPace = milliseconds(2);
+/// The same for evictions and for copies of what peers have, which nobody is waiting for.
+constexpr auto kLeisure = milliseconds(25);
 constexpr auto kRetryPause = milliseconds(100);
 constexpr auto kReportPatience = std::chrono::seconds(1);
 constexpr auto kPatiencePerBlock = std::chrono::microseconds(100);
@@ -54,6 +56,11 @@ void Announcer::Wake() {
   changed_.notify_all();
 }
 
+void Announcer::Hasten() {
+  const std::scoped_lock lock(mutex_);
+  if (!std::exchange(hastened_, true)) changed_.notify_all();
+}
+
 void Announcer::Suspect() {
   if (reachable_.exchange(false)) Wake();
 }
@@ -81,7 +88,7 @@ Result<> Announcer::Flush(Deadline deadline) {
 void Announcer::Run() {
   for (std::unique_lock lock(mutex_); !stopping_;) {
     const uint64_t flushes = flushes_asked_;
-    woken_ = false;
+    woken_ = hastened_ = false;
     lock.unlock();
     const TimePoint start = Now();
     Result<> outcome = Fail(ErrorCode::kUnavailable, "this node is out of memory");
@@ -96,7 +103,10 @@ void Announcer::Run() {
     changed_.notify_all();
     const auto urgent = [&] { return stopping_ || flushes_asked_ > flushes; };
     changed_.wait_for(lock, outcome ? kPace : kRetryPause, urgent);
-    if (outcome) changed_.wait_until(lock, next_heartbeat_, [&] { return woken_ || urgent(); });
+    if (!outcome) continue;
+    changed_.wait_until(lock, next_heartbeat_, [&] { return woken_ || urgent(); });
+    changed_.wait_until(lock, std::min(start + kLeisure, next_heartbeat_),
+                        [&] { return hastened_ || !reachable_ || urgent(); });
   }
 }
 

@@ -43,6 +43,8 @@ class Announcer {
   Result<> Flush(Deadline deadline);
   /// Tells the master again how these blocks stand.
   void Repeat(std::span<const Digest> digests);
+  /// Says that there has been a put. Other changes wait a little, to share a report.
+  void Hasten();
 
   /// Whether the master is worth asking.
   [[nodiscard]] bool reachable() const { return reachable_; }
@@ -99,6 +101,7 @@ class Announcer {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool woken_ = false;
+  bool hastened_ = false;
   bool catching_up_ = false;
   std::atomic<bool> stopping_ = false;
   uint64_t flushes_asked_ = 0;

@@ -94,6 +94,7 @@ class Node final : public net::Network {
   }
 
   void Replicate(std::span<WriteOp* const> ops) override {
+    announcer_.Hasten();
     if (config().replicas == 1) return;
     std::vector<Departure> blocks;
     for (const WriteOp* op : ops) {
@@ -166,8 +167,11 @@ class Node final : public net::Network {
                return Respond(request, std::bind_front(&Node::AnswerTo, this));
              },
          .missed = [this](std::span<const Digest> digests) { announcer_.Repeat(digests); },
-         .received = [this](std::span<const Departure> blocks,
-                            uint32_t copies) { courier_.Replicate(blocks, copies); },
+         .received =
+             [this](std::span<const Departure> blocks, uint32_t copies) {
+               announcer_.Hasten();
+               courier_.Replicate(blocks, copies);
+             },
          .takes_blocks = [this] { return !gauge_.draining(); },
          .bypass = context_.rdma ? context_.rdma->bypass() : nullptr});
     KVTIER_TRY(server);
