@@ -26,7 +26,7 @@ import kvtier
 MODES = "embedded", "standalone", "cluster"
 # A model, and the tokens in a page.
 PAGES = (harness.SHAPES[2], 4), (harness.SHAPES[2], 64), (harness.SHAPES[1], 64)
-CALLS_PER_ROUND = 15
+CALLS_PER_ROUND = 10
 
 
 class Batch:

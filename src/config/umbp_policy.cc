@@ -88,7 +88,7 @@ std::vector<TierConfig> ReadBackend(const Value& value, const TierConfig& memory
 /// The field of one dialect or of the other.
 std::optional<Value> FindInEither(const Section& level, std::string_view now,
                                   std::string_view earlier) {
-  const std::optional<Value> old = level.Find(earlier);
+  std::optional<Value> old = level.Find(earlier);
   if (!old) return level.Find(now);
   if (level.Find(now)) throw Problem(old->place(), "both {} and {} are given", now, earlier);
   return old;

@@ -7,6 +7,7 @@ import subprocess
 import urllib.request
 
 import pytest
+from hosts import at_once
 from masters import Redis
 from processes import eventually
 from support import run_python
@@ -57,6 +58,15 @@ def test_unnamed_blocks_are_shared_until_the_last_engine_is_killed(site, deploym
     assert store(successor, "old", b"new")
     assert successor.flush()
     assert fetch(site.client(**deployment("a")), "old") == b"new"
+
+
+def test_ranks_that_start_at_once_share(site, deployment):
+    variables = ({name: str(value) for name, value in deployment(node).items()} for node in "aab")
+    ranks = [site.host.engine(**each) for each in variables]
+    at_once(ranks, "from kvtier.umbp import *")
+    at_once(ranks, "client = UMBPClient(UMBPConfig.from_environment())")
+    assert ranks[0]("client.put_from_ptr('k', id(client), 1) and client.flush()")
+    assert at_once(ranks, "client.exists('k')") == [True] * 3
 
 
 def test_named_blocks_outlive_their_engines(site, deployment):
@@ -180,6 +190,13 @@ def test_a_cluster_needs_only_a_token_and_tls(site):
     assert stats(b)["cluster"]["transport"] == "tls"
     assert b.clear()
     assert not a.exists("k")
+
+
+def test_a_node_that_cannot_start_says_why(site):
+    site.master()
+    absent = site.folder / "absent.pem"
+    with pytest.raises(RuntimeError, match=r"which ends: .*absent\.pem"):
+        site.client(KVTIER_TLS_CA=absent, KVTIER_TLS_CERT=absent, KVTIER_TLS_KEY=absent)
 
 
 def test_a_master_is_started_if_asked(site, monkeypatch):

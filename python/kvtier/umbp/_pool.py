@@ -9,8 +9,9 @@ import sys
 import time
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 
-from kvtier._native import StoreError
+from kvtier._native import Config, ConfigError, Store, StoreError
 from kvtier._open import open_read
 from kvtier.umbp._commands import start_master_if_asked
 from kvtier.umbp._config import UMBPConfig, settings_of
@@ -43,6 +44,18 @@ def _launch(config: UMBPConfig) -> str:
     return hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
 
 
+def _open_first(config: Config, socket: Path) -> Store:
+    try:
+        return open_read(config, "umbp")
+    except ConfigError as error:
+        # A server that would not start, such as one built without SPDK, says why in its log.
+        log = Path(f"{socket}.log")
+        if not str(error).endswith(str(log)):
+            raise
+        reason = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise ConfigError(f"{error}, which ends: {reason}") from None
+
+
 class Pool:
     """`store` may be replaced while the pool is open, so read it for each call."""
 
@@ -58,7 +71,7 @@ class Pool:
         if not self.standalone or value_of(settings, "UMBP_STANDALONE_AUTO_START") == "1":
             start_master_if_asked(settings)
         # This store holds the pool, and learns what is behind it, until the namespace is known.
-        self.store = open_read(self._config, "umbp")
+        self.store = _open_first(self._config, socket)
         try:
             self._await_owner()
             if cluster := self.store.stats()["cluster"]:
