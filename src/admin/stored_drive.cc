@@ -116,7 +116,8 @@ Result<> StoredDrive::OpenFile() {
 bool StoredDrive::has_records() const {
   if (label() != nullptr) return label()->mark() != 0;
   struct stat file{};
-  return fstat(device().descriptor(true), &file) == 0 && file.st_blocks > 0;
+  const int blocks = device().descriptor(true);
+  return blocks >= 0 && fstat(blocks, &file) == 0 && file.st_blocks > 0;
 }
 
 std::vector<ManifestRow> StoredDrive::ReadManifest(std::string& damage) const {

@@ -140,9 +140,9 @@ TEST_P(AnyDevice, KeepsManyTransfersInFlight) {
 }
 
 TEST_P(AnyDevice, ServesManyThreads) {
-  std::vector<std::jthread> threads;
-  for (uint64_t i = 0; i < 40; ++i) {
-    threads.emplace_back([this, i] {
+  std::vector<std::jthread> threads(40);
+  for (uint64_t i = 0; i < threads.size(); ++i) {
+    threads[i] = std::jthread([this, i] {
       const Mapping written = Noise(64 * kKiB);
       const Mapping read(written.size());
       EXPECT_TRUE(Move(*device_, IoKind::kWrite, i * kMiB, written) &&

@@ -10,7 +10,7 @@ namespace kvtier {
 namespace {
 
 DeviceKind InGuest(const char* name, const char* path) {
-  const auto open = [path]() -> Result<std::unique_ptr<Device>> {
+  auto open = [path]() -> Result<std::unique_ptr<Device>> {
     if (access("/run/job/command", F_OK) != 0)
       return Fail(ErrorCode::kIo, "only `make test-guest` runs these tests");
     return OpenRawDevice(path, RawAccess::kClaim);

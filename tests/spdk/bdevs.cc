@@ -39,7 +39,7 @@ SpdkConfig MakeConfig() {
 }
 
 DeviceKind Bdev(const std::string& name) {
-  const auto open = [name]() -> Result<std::unique_ptr<Device>> {
+  auto open = [name]() -> Result<std::unique_ptr<Device>> {
     static const SpdkConfig config = MakeConfig();
     static void* const module = dlopen(KVTIER_SPDK_MODULE, RTLD_NOW);
     if (module == nullptr) return Fail(ErrorCode::kIo, "{} does not load", KVTIER_SPDK_MODULE);
