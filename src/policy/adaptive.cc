@@ -23,6 +23,8 @@ constexpr float kMargin = 0.9F;
 /// The ranks of one request are among this many visits in a row.
 constexpr uint32_t kMaxRanks = 16;
 constexpr uint32_t kPopularReturns = 4;
+/// Unrelated keys that come together share visits, about this many to each.
+constexpr uint32_t kUnrelatedPerVisit = 32;
 /// In a smaller tier there is little to choose among.
 constexpr uint64_t kMinLearningBlocks = 64;
 constexpr size_t kOrphanTries = 8;
@@ -53,7 +55,7 @@ class Adaptive final : public EvictionPolicy {
         visits_.Extend(id);
       }
     } else {
-      id = visits_.Begin();
+      id = parent == kNoSlot ? VisitForUnrelated() : visits_.Begin();
       if (above != kNoVisit) visits_.Meet(id, above, marks_[parent].depth);
     }
     visits_[id].wrote = true;
@@ -80,6 +82,7 @@ class Adaptive final : public EvictionPolicy {
     lru_.Use(slots);
     if (stored_ < kMinLearningBlocks) return;
     visits_.NoteRead();
+    gathering_ = kNoVisit;
     for (size_t first = 0, end = 1; first < slots.size(); first = end++) {
       if (slots[first] >= marks_.size() || marks_[slots[first]].real == 0) continue;
       const Mark mark = marks_[slots[first]];
@@ -98,6 +101,7 @@ class Adaptive final : public EvictionPolicy {
       }
       Revisit(slots.subspan(first, end - first), mark);
     }
+    gathering_ = kNoVisit;
   }
 
   Slot Victim(Slot growing, const Pinned& pinned) override {
@@ -191,12 +195,24 @@ class Adaptive final : public EvictionPolicy {
     return visits_.Worth(mark.visit, RoleOf(mark.returns));
   }
 
+  /// For a block with no parent. If a chain grows from it, the next such block gets another.
+  VisitId VisitForUnrelated() {
+    const Visit& visit = visits_[gathering_];
+    const bool has_room = visit.depth == 0 && visit.stored > 0 && visit.stored < kUnrelatedPerVisit;
+    if (!visits_.IsOpen(gathering_) || !has_room) gathering_ = visits_.Begin();
+    return gathering_;
+  }
+
   // A run is blocks that follow each other in a chain, and have the same mark but for its depth.
 
   void Revisit(std::span<const Slot> run, Mark mark) {
     const Slot parent = lru_.Parent(run.front());
     VisitId id = marks_[parent].visit;
-    if (!visits_.IsOpen(id) || visits_[id].tip != parent) id = visits_.Begin();
+    if (parent == kNoSlot && !lru_.HasChildren(run.front())) {
+      id = VisitForUnrelated();
+    } else if (!visits_.IsOpen(id) || visits_[id].tip != parent) {
+      id = visits_.Begin();
+    }
     if (mark.visit == kNoVisit) return Enlist(run, id, 1);
     Unstore(run);
     Return(run, id, mark.visit, mark.returns, /*stored=*/true);
@@ -227,7 +243,8 @@ class Adaptive final : public EvictionPolicy {
     for (const Slot slot : run) marks_[slot].visit = kNoVisit;
     if (Slot& tip = visits_[id].tip; marks_[tip].visit != id) {
       const Slot parent = lru_.Parent(run.front());
-      tip = marks_[parent].visit == id ? parent : kNoSlot;
+      const Slot before = parent != kNoSlot ? parent : lru_.UsedBefore(run.front());
+      tip = marks_[before].visit == id ? before : kNoSlot;
     }
     visits_.Unstore(id, static_cast<uint32_t>(run.size()));
   }
@@ -323,6 +340,7 @@ class Adaptive final : public EvictionPolicy {
   Visits visits_;
   EvictedBlocks evicted_;
   uint64_t stored_ = 0;
+  VisitId gathering_ = kNoVisit;
 
   std::vector<Slot> candidates_;
   size_t looks_ = 0;

@@ -35,6 +35,8 @@ class Lru final : public EvictionPolicy {
   [[nodiscard]] Slot FirstChild(Slot slot) const {
     return Has(slot) ? nodes_[slot].first_child : kNoSlot;
   }
+  /// The block whose last use came just before this one's, which must have been inserted.
+  [[nodiscard]] Slot UsedBefore(Slot slot) const { return nodes_[slot].older; }
 
  private:
   /// The node that joins the list's two ends.

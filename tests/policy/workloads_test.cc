@@ -39,6 +39,25 @@ class Cache {
     return 100 * hits / all;
   }
 
+  /// The same, but each request is one key, and they come in batches.
+  double UnrelatedHitPercent(const Trace& trace) {
+    constexpr size_t kBatch = 16;
+    size_t hits = 0;
+    for (size_t first = 0; first + kBatch <= trace.size(); first += kBatch) {
+      const auto batch = std::span(trace).subspan(first, kBatch);
+      used_.clear();
+      for (const Request& request : batch) {
+        if (At(request[0]) != kNoSlot) used_.push_back(At(request[0]));
+      }
+      policy_->Use(used_);
+      hits += used_.size();
+      for (const Request& request : batch) {
+        if (At(request[0]) == kNoSlot) Put(request[0], kNoSlot);
+      }
+    }
+    return 100 * static_cast<double>(hits) / static_cast<double>(trace.size());
+  }
+
   [[nodiscard]] uint64_t MemoryBytes() const { return policy_->MemoryBytes(); }
 
  private:
@@ -236,6 +255,29 @@ TEST_P(Chats, BeatsLruOnConversationsWithOneRankOrSeveral) {
   const double alone = Lead(trace);
   EXPECT_GT(alone, 8);
   EXPECT_GT(Lead(trace, 4), 0.75 * alone);
+}
+
+class Unrelated : public Workloads {
+ protected:
+  static double BatchedLead(const Trace& trace) {
+    return Cache(Eviction::kAdaptive, 1).UnrelatedHitPercent(trace) -
+           Cache(Eviction::kLru, 1).UnrelatedHitPercent(trace);
+  }
+};
+INSTANTIATE_TEST_SUITE_P(Keys, Unrelated, testing::Values(1));
+
+TEST_P(Unrelated, KeepsUpWithLruInBatches) {
+  EXPECT_GT(BatchedLead(Loop(1.5)), 30);
+  EXPECT_GT(BatchedLead(Zipf(20)), -0.5);
+  EXPECT_GT(BatchedLead(Even(1.2)), -0.5);
+  EXPECT_GT(BatchedLead(Then(Recent(), Twice())), -0.5);
+}
+
+TEST_P(Unrelated, TakesLittleMemoryForEachKey) {
+  constexpr Slot kKeys = 100'000;
+  const auto policy = MakePolicy(Eviction::kAdaptive);
+  for (Slot slot = 1; slot <= kKeys; ++slot) policy->Insert(slot, kNoSlot, {Hash64("", slot), 1});
+  EXPECT_LT(policy->MemoryBytes(), 40 * kKeys);
 }
 
 }  // namespace
