@@ -32,7 +32,7 @@ class NetHandshake : public NetRig {
         "cd '{}' && openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes "
         "-subj /CN=test -addext subjectAltName={} -keyout key -out cert 2>/dev/null",
         root_.native(), subject);
-    EXPECT_EQ(std::system(command.c_str()), 0);  // NOLINT(cert-env33-c, concurrency-mt-unsafe)
+    EXPECT_EQ(std::system(command.c_str()), 0);  // NOLINT(bugprone-command-processor)
     return {ReadAll(root_ / "cert"), ReadAll(root_ / "cert"), ReadAll(root_ / "key")};
   }
 
