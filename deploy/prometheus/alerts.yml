@@ -35,7 +35,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Blocks are being rejected ({{ $labels.reason }})."
-          action: "For busy or deadline, add a drive to the disk tier. For no_room, long_chain or hold_limit, raise capacity_gb."
+          action: "For busy or deadline, add a drive to the disk tier. For no_room, long_chain or hold_limit, raise capacity_gb. A spent write budget also counts as long_chain."
       - alert: KvtierTimeouts
         expr: >-
           rate(kvtier_timeouts_total[10m]) > 0.01 * (rate(kvtier_hits_total[10m]) +

@@ -32,7 +32,7 @@ void PutInOrder(Census& census, const Config& config) {
 
 }  // namespace
 
-Census CensusFrom(CommandOutcome outcome, const Config& config) {
+Census CensusFrom(CommandOutcome&& outcome, const Config& config) {
   Census census{.namespaces = std::move(outcome.namespaces), .owner_pid = outcome.report.pid};
   for (const wire::TierState& tier : outcome.report.tiers) {
     census.tiers.push_back(tier.name);

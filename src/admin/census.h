@@ -17,7 +17,7 @@ struct Census {
   uint64_t owner_pid = 0;
 };
 
-Census CensusFrom(CommandOutcome outcome, const Config& config);
+Census CensusFrom(CommandOutcome&& outcome, const Config& config);
 /// From the drives and shared tiers of a store that is not running.
 Census CensusOfStopped(const Config& config);
 

@@ -169,6 +169,7 @@ Result<> ProbeDirectoryOf(const Drive& drive) {
 
 void ExamineTiers(const Config& config, const wire::Report* owner, Findings& findings) {
   std::vector<const TierConfig*> tiers;
+  tiers.reserve(config.tiers.size() + 1);
   for (const TierConfig& tier : config.tiers) tiers.push_back(&tier);
   const TierConfig* fallback =
       config.fallback_local && !IsMemoryOnly(config) ? &*config.fallback_local : nullptr;

@@ -66,6 +66,7 @@ class Tracer {
     const bool has_names = !setting.children.empty() && !setting.children.front().key.empty();
     if (setting.kind != Kind::kSection && setting.kind != Kind::kTable) {
       std::vector<std::string_view> items;
+      items.reserve(setting.children.size());
       for (const Setting& item : setting.children)
         items.emplace_back(has_names ? item.key : item.text);
       const std::string value = setting.kind == Kind::kList ? config::Join(items) : setting.text;
@@ -148,7 +149,7 @@ void PrintSettings(const std::vector<Line>& lines) {
     table.push_back({line.key, shown(line.value),
                      kind == "file"  ? where
                      : where.empty() ? kind
-                                     : kind + ": " + where});
+                                     : fmt::format("{}: {}", kind, where)});
     if (line.owners) table.back().push_back("the owner has " + shown(*line.owners));
   }
   PrintTable(table);

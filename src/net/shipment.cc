@@ -110,7 +110,8 @@ void Shipment::Survey(const Scope& scope, const Query& request) {
   size_t count = 0;
   for (; count < items_.size() && headers < kMaxHeaderBytesPerReply; ++count) {
     const Item& item = items_[count];
-    if ((payload += BytesOfRuns(item.runs, item.size)) > kMaxBatchBytes) break;
+    payload += BytesOfRuns(item.runs, item.size);
+    if (payload > kMaxBatchBytes) break;
     if (item.size != 0) headers += HeaderBytes({&scope, item.want->key, item.size});
   }
   for (Lent& pin : std::span(pins_.blocks).subspan(count)) {

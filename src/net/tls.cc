@@ -92,7 +92,7 @@ class TlsStream final : public Stream {
       ERR_clear_error();
       const int outcome = SSL_do_handshake(ssl());
       const Result<> going = outcome == 1 ? Result<>() : Check(outcome);
-      const Result<> flushed = Flush(deadline);  // An alert tells the peer why.
+      Result<> flushed = Flush(deadline);  // An alert tells the peer why.
       KVTIER_TRY(going);
       if (!flushed || outcome == 1) return flushed;
       KVTIER_TRY(Fill(deadline));

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <cerrno>
+#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -50,8 +51,8 @@ RequestHead ParseHead(std::string_view text) {
     return 0;
   };
   settings.on_header_field = [](http_parser* parser, const char* at, size_t size) {
-    const auto is = [&](std::string_view name) {
-      return size == name.size() && strncasecmp(at, name.data(), size) == 0;
+    const auto is = [&](const char* name) {
+      return size == std::strlen(name) && strncasecmp(at, name, size) == 0;
     };
     RequestHead& head = kHead(parser);
     head.field = is("host")            ? &head.request.host
@@ -104,7 +105,8 @@ bool HttpExchange::Advance(const HttpHandler& handle) {
   }
   const ssize_t size = send(socket_.get(), &bytes_[sent_], bytes_.size() - sent_, MSG_NOSIGNAL);
   if (size < 0) return errno == EAGAIN;
-  if ((sent_ += static_cast<size_t>(size)) < bytes_.size()) return true;
+  sent_ += static_cast<size_t>(size);
+  if (sent_ < bytes_.size()) return true;
   // Closing with input unread would reset the connection, and could lose the response.
   shutdown(socket_.get(), SHUT_WR);
   phase_ = Phase::kLingering;

@@ -19,9 +19,9 @@ namespace kvtier::telemetry {
 namespace {
 
 /// What follows the scheme's name in an Authorization header, if it has that scheme.
-std::string_view CredentialsOf(std::string_view header, std::string_view scheme) {
+std::string_view CredentialsOf(std::string_view header, const std::string& scheme) {
   const bool matches = header.size() > scheme.size() &&
-                       strncasecmp(header.data(), scheme.data(), scheme.size()) == 0;
+                       strncasecmp(std::string(header).c_str(), scheme.c_str(), scheme.size()) == 0;
   return matches ? header.substr(scheme.size()) : "";
 }
 

@@ -62,8 +62,10 @@ void CheckCalls(const Stats& stats, Findings& found) {
         "Engines with different layouts share a namespace. Give each layout its own.");
   check(stats.rejections.no_room, "found no room.",
         "Raise `capacity_gb` or the tenant's quota, or free disk space above `min_free_gb`.");
-  check(stats.rejections.long_chain, "came from prompts that are longer than the cache.",
-        "Raise `capacity_gb` until the longest prompt fits.");
+  check(stats.rejections.long_chain,
+        "were cut from prompts that are longer than the cache, or than its write budget allows.",
+        "Raise `capacity_gb` until the longest prompt fits. If a tier counts `over_budget`, "
+        "put a memory tier before it, or raise `write_budget_tb_per_day`.");
   check(stats.rejections.busy, "came while the disk's queue was full or the room was pinned.",
         "Add a drive to the disk tier, or give the memory tier more `capacity_gb`.");
   check(stats.rejections.hold_limit,

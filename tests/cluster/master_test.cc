@@ -23,6 +23,7 @@ TEST(BlockDirectoryTest, AgreesWithAMapAsItGrowsShrinksAndIsSwept) {
   BlockDirectory directory(2);
   std::map<std::pair<uint64_t, Holder>, uint8_t> model;
   std::vector<Digest> digests;
+  digests.reserve(kBlocks);
   for (uint64_t i = 0; i < kBlocks; ++i) digests.push_back({i, 0});
   std::mt19937_64 random(1);
   for (int round = 0; round < 60; ++round) {
@@ -116,6 +117,7 @@ TEST(MasterTest, LookupsStayRightWhileNodesComeAndGoAndNothingIsLeftBehind) {
     }
   };
   std::vector<Digest> digests;
+  digests.reserve(kBlocks);
   for (uint64_t i = 0; i < kBlocks; ++i) digests.push_back({i, 1});
   const std::jthread one(churn, "one");
   const std::jthread two(churn, "two");

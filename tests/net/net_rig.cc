@@ -45,6 +45,7 @@ std::deque<Reception> NetRig::Receptions(const Names& keys, size_t size) {
 
 Statuses NetRig::Fetch(std::deque<Reception>& ops, Deadline deadline) {
   std::vector<PeerFetch*> pointers;
+  pointers.reserve(ops.size());
   for (Reception& op : ops) pointers.push_back(&op);
   outcome_ = Carrier().Fetch(peer_, pointers, deadline, [](FetchOp& op) {
     auto& own = static_cast<Reception&>(op);

@@ -78,8 +78,9 @@ void AddSeconds(CLI::App& app, const char* name, std::chrono::milliseconds& span
 template <typename Enum>
 void AddChoice(CLI::App& app, const char* name, Enum& value,
                std::span<const std::string_view> names, const char* help) {
-  const auto set = [&value, names](const std::string& text) {
-    value = static_cast<Enum>(std::ranges::find(names, text) - names.begin());
+  // IsMember has checked that it is there.
+  const auto set = [&value, first = names.data()](const std::string& text) {
+    value = static_cast<Enum>(std::ranges::find(first, std::unreachable_sentinel, text) - first);
   };
   app.add_option_function<std::string>(
          name, set, fmt::format("{} [{}]", help, names[static_cast<size_t>(value)]))

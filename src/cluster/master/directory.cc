@@ -66,7 +66,10 @@ class BlockDirectory::Shard {
     Slot& slot = Seek(digest, hash);
     if (slot.empty()) return false;
     bool erased = false;
-    Thin(slot, [&](Spot spot) { return spot.holder() == holder && (erased = true); });
+    Thin(slot, [&](Spot spot) {
+      erased |= spot.holder() == holder;
+      return spot.holder() == holder;
+    });
     ShrinkIfSparse();
     return erased;
   }
@@ -248,7 +251,8 @@ Census BlockDirectory::Count() {
 
 void BlockDirectory::Recount(Holder holder, int64_t change) {
   const std::scoped_lock lock(census_mutex_);
-  if ((census_[holder] += change) == 0) census_.erase(holder);
+  census_[holder] += change;
+  if (census_[holder] == 0) census_.erase(holder);
 }
 
 void BlockDirectory::Sweep(const Holders& dead, const std::stop_token& stop) {

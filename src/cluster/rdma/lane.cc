@@ -146,7 +146,8 @@ Result<size_t> UcxLane::Read(net::Slices into, Deadline deadline) {
       ForEachSlice(into, buffer.size - buffer.taken, [&](void* to, size_t at, size_t bytes) {
         std::memcpy(to, buffer.data + buffer.taken + at, bytes);
       });
-  if ((buffer.taken += size) == buffer.size) {
+  buffer.taken += size;
+  if (buffer.taken == buffer.size) {
     ++read_;
     Post(buffer);
   }

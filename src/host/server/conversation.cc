@@ -21,7 +21,7 @@ constexpr auto kGreetingPatience = std::chrono::seconds(5);
 
 /// What `telemetry.timing` calls the requests that it logs.
 template <typename Request>
-constexpr std::string_view kTimedAs =
+constexpr const char* kTimedAs =
     std::is_same_v<Request, wire::Lookup> ? "serve_lookup"
     : std::is_same_v<Request, wire::Borrow> || std::is_same_v<Request, wire::BufferedGet>
         ? "serve_get"
@@ -137,8 +137,8 @@ bool Conversation::HandleOneOf(const wire::Packet& packet) {
     }
     if (!packet.Parse(request) || !WellFormed(request)) return false;
     using Request = decltype(request);
-    if constexpr (!kTimedAs<Request>.empty()) {
-      const BatchTimer timer(reception_.timing(), kTimedAs<Request>.data(), request.keys.size());
+    if constexpr (*kTimedAs<Request> != '\0') {
+      const BatchTimer timer(reception_.timing(), kTimedAs<Request>, request.keys.size());
       return Handle(request);
     } else {
       return Handle(request);

@@ -257,8 +257,8 @@ class RedisState final : public State {
       if (flights.empty()) return complete;
       for (Flight& flight : flights) {
         Result<Items> items = ItemsOf(shards_[flight.shard].Receive(std::move(flight.sent)));
-        if (items) take(flight.batch, *std::move(items));
         complete = complete && items.has_value();
+        if (items) take(flight.batch, *std::move(items));
       }
     }
   }
