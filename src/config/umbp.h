@@ -58,6 +58,9 @@ using UmbpSettings = std::map<std::string, std::string, std::less<>>;
 /// variable with no effect, is logged once in a process.
 UmbpSettings ReadUmbpVariables(const Environment& environment);
 
+/// Logs the first `message` of this process about `name`, which must be a constant.
+void WarnOnceOfUmbp(std::string_view name, const std::string& message);
+
 enum class UmbpCaller : uint8_t {
   kLibrary,  ///< LoadConfig(), which has kvtier's defaults. The others have UMBP's.
   kClient,

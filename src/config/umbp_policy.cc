@@ -6,12 +6,19 @@
 #include <utility>
 #include <vector>
 
+#include "base/log.h"
 #include "base/text.h"
 #include "config/umbp.h"
 #include "config/value.h"
 
 namespace kvtier::config {
 namespace {
+
+/// Says that a valid policy gets the nearest behaviour that kvtier has.
+void Approximate(std::string_view field, std::string_view how) {
+  if (Logs(LogLevel::kWarning))
+    WarnOnceOfUmbp(field, fmt::format("in the backend policy, {} {}", field, how));
+}
 
 /// `fields` has a space between names.
 Section ReadObject(const Value& value, std::string_view fields) {
@@ -59,7 +66,8 @@ std::vector<TierConfig> ReadBackend(const Value& value, const TierConfig& memory
   tier.name = value.name();
   tier.capacity_bytes = ReadCapacity(RequiredField(value, "capacity"));
   if (tier.type == TierType::kHbm) {
-    std::ignore = RequiredField(value, "devices").Items("a list of GPUs");
+    const Value devices = RequiredField(value, "devices");
+    if (devices.Items("a list of GPUs").empty()) throw devices.Mismatch("a list of GPUs");
     backend.ReadList(kDevices, tier.devices);
     return {tier};
   }
@@ -103,8 +111,12 @@ void ReadPolicyPromotion(const Value& value, const Section& level, PlacementConf
                                              : ReadChoice(*trigger, "never on_read on_hits"));
   }
   if (placement.promote_trigger == kOnHits) {
-    placement.promote_hits =
-        static_cast<uint32_t>(RequiredField(value, kPromoteHits.key).Number(kPromoteHits));
+    NumberRule rule = kPromoteHits;
+    rule.max = UINT32_MAX;
+    const double hits = RequiredField(value, rule.key).Number(rule);
+    placement.promote_hits = static_cast<uint32_t>(std::min(hits, kPromoteHits.max));
+    if (hits > kPromoteHits.max)
+      Approximate(rule.key, fmt::format("is {}; using the limit, {}", hits, kPromoteHits.max));
   } else if (const auto hits = level.Find(kPromoteHits.key)) {
     throw Problem(hits->place(), "promote_hits needs the promote_trigger on_hits");
   }
@@ -117,7 +129,7 @@ void ReadLevelRules(const Value& value, const Section& level, TierConfig& shared
   if (const auto rule = level.Find("placement_policy")) ReadChoice(*rule, "weighted");
   if (const auto rule = level.Find("candidate_policy");
       rule && ReadChoice(*rule, "lru key_order") == 1)
-    throw Problem(rule->place(), "kvtier cannot choose blocks by key_order; use lru");
+    Approximate("candidate_policy", "is key_order; using the eviction policy's order");
   PlacementConfig& placement = shared.placement;
   if (const auto targets = level.Find("offload_to")) {
     for (const Value& target : targets->Items("a list of names"))
@@ -233,7 +245,7 @@ class PolicyReader {
         const int rank = part.type == TierType::kHbm ? 0 : 1 + static_cast<int>(IsDisk(part.type));
         const auto gpus = ranked.find(0);
         if (rank == 0 && gpus != ranked.end()) {
-          AddGpus(part, gpus->second.first, entry.place());
+          AddGpus(part, gpus->second.first);
           most = std::max(most, gpus->second.second += weight);
           names.push_back(gpus->second.first.name);
         } else {
@@ -254,13 +266,13 @@ class PolicyReader {
   }
 
   /// There is one hbm tier, which takes as much from each of its GPUs.
-  static void AddGpus(const TierConfig& more, TierConfig& tier, const Place& place) {
-    if (*more.capacity_bytes * tier.devices.size() != *tier.capacity_bytes * more.devices.size()) {
-      throw Problem(place, "hbm backends {} and {} must have the same capacity for each GPU",
-                    Quote(tier.name), Quote(more.name));
-    }
-    *tier.capacity_bytes += *more.capacity_bytes;
+  static void AddGpus(const TierConfig& more, TierConfig& tier) {
+    const uint64_t ours = *tier.capacity_bytes / tier.devices.size();
+    const uint64_t theirs = *more.capacity_bytes / more.devices.size();
+    if (ours != theirs)
+      Approximate("capacity", "differs between GPUs; using the smallest for each");
     std::ranges::copy(more.devices, std::back_inserter(tier.devices));
+    tier.capacity_bytes = std::min(ours, theirs) * tier.devices.size();
   }
 
   const Value root_;

@@ -75,6 +75,7 @@ constexpr auto kSpdkVariables = std::to_array<UmbpVariable>({
 });
 
 constexpr auto kDeploymentVariables = std::to_array<UmbpVariable>({
+    {"UMBP_ROLE", OneOf("standalone leader follower"), "", "Every role may write. Embedded leaders and followers [share their blocks](migrating.md#identity). Unset, it follows the local rank"},
     {"UMBP_STANDALONE_ADDRESS", kAnyText, "", "`host.socket`, as `unix://PATH`. Clients only attach there"},
     {"UMBP_STANDALONE_AUTO_START", kOnOff, "0", "`host.auto_start`"},
     {"UMBP_STANDALONE_STARTUP_TIMEOUT_MS", kPositive, "30000", "How long a client waits for that server"},
@@ -146,7 +147,6 @@ constexpr std::string_view kOwnRedis = "The master lays out its keys and connect
 constexpr auto kReplacedVariables = std::to_array<UmbpVariable>({
     {"UMBP_SSD_VERIFY_CRC", kOnOff, "1", "Every read is verified, in the same pass that copies it"},
     {"UMBP_REMOTE_READ_VALIDATE", kAnyText, "", "Every read is verified, in the same pass that copies it"},
-    {"UMBP_ROLE", OneOf("standalone leader follower"), "", "The first rank to open the pool owns it, and every rank may write"},
     {"UMBP_SSD_SINGLE_FLIGHT", kOnOff, "1", "Concurrent readers of a block always share one read"},
     {"UMBP_SSD_STARTUP_DISCARD", kOnOff, "", "What a restart keeps depends on `KVTIER_NAMESPACE`"},
     {"UMBP_SSD_SEGMENT_SIZE", kAnyBytes, "268435456", "Disk space is reclaimed block by block"},

@@ -34,7 +34,9 @@ std::optional<std::string> FindChoice(std::string_view choices, std::string_view
   return std::nullopt;
 }
 
-void WarnOnce(std::string_view name, const std::string& message) {
+}  // namespace
+
+void WarnOnceOfUmbp(std::string_view name, const std::string& message) {
   struct Warned {
     std::mutex mutex;
     std::set<std::string_view> names;
@@ -44,8 +46,6 @@ void WarnOnce(std::string_view name, const std::string& message) {
   // Each name is a site of its own, since a long environment would pass one site's limit.
   if (warned.names.insert(name).second) WriteLog(LogLevel::kWarning, &name.front(), message);
 }
-
-}  // namespace
 
 std::optional<std::string> UmbpForm::Parse(std::string_view text) const {
   switch (kind) {
@@ -103,7 +103,7 @@ UmbpSettings ReadUmbpVariables(const Environment& environment) {
                           section.effective ? "using the default" : "anyway it");
         }
         if (!section.effective) message += fmt::format(" has no effect. {}", variable.text);
-        WarnOnce(name, message);
+        WarnOnceOfUmbp(name, message);
       }
     }
   }

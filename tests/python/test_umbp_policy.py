@@ -2,11 +2,12 @@
 
 import copy
 import json
+import re
 
 import pytest
 import yaml
 from processes import eventually
-from support import MIB, payload
+from support import MIB, payload, run_python
 from umbp_support import fetch, stats, store
 
 import kvtier
@@ -128,6 +129,23 @@ def test_numa_nodes_split_a_backend_and_gpus_join_one(load):
     assert columns(load(huge), "weight")[1:3] == [(1_000_000,), (250_000,)]
 
 
+def test_what_kvtier_lacks_gets_the_nearest_behaviour_and_one_warning(load):
+    policy = changed(
+        backends__b={"type": "hbm", "capacity": "5GiB", "devices": [2]},
+        tiers__0__backends__b=1,
+        tiers__0__candidate_policy="key_order",
+        tiers__1__candidate_policy="key_order",
+        tiers__2__promote_trigger="on_hits",
+        tiers__2__promote_hits=1000,
+    )
+    tiers = load(policy)["tiers"]
+    assert (tiers[0]["capacity_gb"], tiers[0]["devices"]) == (3, [0, 1, 2])
+    assert tiers[3]["promote_hits"] == 255
+    said = run_python("import os, kvtier; os.dup2(1, 2); kvtier._config.read_config(None)")
+    fields = re.findall(r"in the backend policy, (\w+)", said)
+    assert sorted(fields) == ["candidate_policy", "capacity", "promote_hits"]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -159,19 +177,13 @@ def test_numa_nodes_split_a_backend_and_gpus_join_one(load):
         ({"tiers__1__offload_trigger": None}, 'needs the field "offload_trigger"'),
         ({"tiers__1__low_watermark": 0.8}, "must be below high_watermark"),
         ({"tiers__1__placement_policy": "hash"}, "unknown placement_policy"),
-        ({"tiers__1__candidate_policy": "key_order"}, "cannot choose blocks by key_order"),
+        ({"tiers__1__candidate_policy": "fifo"}, "unknown candidate_policy"),
+        ({"backends__gpu__devices": []}, "a list of GPUs"),
         ({"tiers__0__promote_trigger": "on_read"}, "is the entry, so it cannot promote"),
         ({"tiers__2__promote_trigger": "on_hits"}, 'needs the field "promote_hits"'),
         ({"tiers__2__promote_hits": 2}, "needs the promote_trigger on_hits"),
         ({"tiers__2__promote_on_read": True}, "both promote_trigger and promote_on_read"),
         ({"entry_tier": "ram"}, 'unknown entry_tier "ram"'),
-        (
-            {
-                "backends__b": {"type": "hbm", "capacity": "5GiB", "devices": [2]},
-                "tiers__0__backends__b": 1,
-            },
-            "the same capacity for each GPU",
-        ),
     ],
 )
 def test_a_bad_policy_is_refused(load, changes, message):
