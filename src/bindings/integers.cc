@@ -52,6 +52,7 @@ Integers Read(nb::handle object, std::string_view name, size_t dimensions_left);
 Integers ReadRows(const nb::tuple& rows, std::string_view name, size_t dimensions_left) {
   if (dimensions_left == 0) RaiseTooDeep(name);
   Integers all;
+  all.values.reserve(rows.size());
   for (size_t i = 0; i < rows.size(); ++i) {
     const nb::handle item = PyTuple_GET_ITEM(rows.ptr(), i);
     if (PyLong_Check(item.ptr()) && all.shape.empty()) {
@@ -101,10 +102,15 @@ std::vector<uint64_t> ReadIntegerPerKey(nb::handle object, std::string_view name
 }
 
 uint64_t ReadInteger(nb::handle object, std::string_view name) {
-  if (!PyIndex_Check(object.ptr())) {
-    Raise(PyExc_TypeError, "{} must hold integers, not {}", name, TypeName(object));
+  if (!PyLong_Check(object.ptr())) {
+    if (!PyIndex_Check(object.ptr())) {
+      Raise(PyExc_TypeError, "{} must hold integers, not {}", name, TypeName(object));
+    }
+    return ReadInteger(Own(PyNumber_Index(object.ptr())), name);
   }
-  const uint64_t value = PyLong_AsUnsignedLongLong(Own(PyNumber_Index(object.ptr())).ptr());
+  // The call for `long long` goes byte by byte.
+  static_assert(sizeof(unsigned long) == sizeof(uint64_t));
+  const uint64_t value = PyLong_AsUnsignedLong(object.ptr());
   if (value == UINT64_MAX && PyErr_Occurred() != nullptr) {
     PyErr_Clear();
     RaiseOutOfRange(name);
