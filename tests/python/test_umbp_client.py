@@ -145,6 +145,19 @@ def test_ranges_that_do_not_cover_an_object_fail_its_put(client, source, sizes, 
     assert done == client.batch_exists(["bad", "good"]) == [False, True]
 
 
+def test_ranges_may_be_given_as_arrays(client, source, target):
+    keys, halves = ["a", "b", "c"], [5, 5]
+    offsets = np.array([[0, 5], [5, 0], [0, 5]])
+    done = client.batch_put_ranges_from_ptr(
+        keys, [10, 10, 11], [at(source, 0, 5)] * 3, [halves, halves, [5, 6]], offsets
+    )
+    assert done == [True] * 3
+    assert [fetch(client, key, 10) for key in "ab"] == [DATA[:10], DATA[5:10] + DATA[:5]]
+    ptrs = np.array(at(target, *range(0, 30, 5))).reshape(3, 2)
+    assert client.batch_get_ranges_into_ptr(keys, ptrs, [np.array(halves)] * 3, offsets) == done
+    assert target[:30].tobytes() == DATA[:10] * 3
+
+
 def test_a_ranged_get_writes_only_its_ranges(client, target):
     assert store(client, "a", DATA)
     cases = {

@@ -1,6 +1,7 @@
 """Embedded, behind umbp_standalone_server and with umbp_master: who shares, and for how long."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -10,20 +11,21 @@ import pytest
 from hosts import at_once
 from masters import Redis
 from processes import eventually
-from support import run_python
 from tls import self_signed
 from umbp_support import command, fetch, leave, stats, store
 
 from kvtier import umbp
 from kvtier.umbp import UMBPDeploymentMode as Mode
 from kvtier.umbp import UMBPTierType as Tier
-from kvtier.umbp import _pool, _session
+from kvtier.umbp import _pool, _session, _variables
 
 
 @pytest.fixture(params=["embedded", "standalone", "cluster"])
 def deployment(request, site):
     """Gives the variables of the engine that has a name. In a cluster, each has a node."""
     site.set(UMBP_SSD_DIR=site.folder / "ssd")
+    if request.param == "embedded":
+        site.set(LOCAL_RANK=0)
     if request.param == "standalone":
         site.server()
     if request.param != "cluster":
@@ -88,22 +90,28 @@ def test_the_last_engine_to_exit_takes_its_blocks(site):
 
 
 def test_two_embedded_engines_share_no_keys_but_the_ranks_of_one_do(site):
-    assert store(site.client(), "plain")
-    (site.folder / "sglang.py").write_text(
+    plain = site.client()
+    assert store(plain, "plain")
+    (site.folder / "rank.py").write_text(
         "from kvtier.umbp import *\n"
         "def has(key): return UMBPClient(UMBPConfig.from_environment()).exists(key)\n"
     )
-    site.set(PYTHONPATH=site.folder)
-    engine = site.host.engine()
+    engine = site.engine(PYTHONPATH=site.folder)
     engine("""
-        import multiprocessing, sglang
-        client = sglang.UMBPClient(sglang.UMBPConfig.from_environment())
-        assert client.put_from_ptr("ours", id(sglang), 1)
+        import multiprocessing, rank
+        assert store("ours")
         with multiprocessing.get_context("spawn").Pool(1) as ranks:
-            seen = ranks.map(sglang.has, ["ours", "plain"])
+            seen = ranks.map(rank.has, ["ours", "plain"])
     """)
     assert engine("seen") == [True, False]
-    assert run_python("import sglang; print(sglang.has('ours'))") == "False\n"
+    assert not plain.exists("ours")
+    assert blocks(plain) == 2  # They do share the pool.
+
+
+def test_ranks_with_roles_share_keys_within_their_job(site):
+    assert site.engine(SLURM_JOB_ID=1, SLURM_LOCALID=0)("store('a')")
+    assert site.client(SLURM_JOB_ID=1, SLURM_LOCALID=1).exists("a")
+    assert not site.client(SLURM_JOB_ID=2, SLURM_LOCALID=1).exists("a")
 
 
 def test_tenant_ids_have_keys_of_their_own(site):
@@ -190,6 +198,13 @@ def test_a_cluster_needs_only_a_token_and_tls(site):
     assert stats(b)["cluster"]["transport"] == "tls"
     assert b.clear()
     assert not a.exists("k")
+
+
+def test_spdk_is_refused_by_a_build_without_it(site, monkeypatch):
+    # Wherever the module was built, it is not beside this copy.
+    monkeypatch.setattr(_variables, "PROGRAM", shutil.copy(_variables.PROGRAM, site.folder))
+    with pytest.raises(RuntimeError, match=r"which ends: .*built without SPDK"):
+        site.client(UMBP_SSD_BACKEND="spdk", UMBP_SPDK_BDEV="Malloc0")
 
 
 def test_a_node_that_cannot_start_says_why(site):

@@ -171,6 +171,9 @@ class UMBPClient:
         self, keys: Keys, object_sizes: Row, ptrs: Rows, sizes: Rows, dst_offsets: Rows
     ) -> list[bool]:
         """Stores new objects. The ranges of each, in any order, must cover it exactly."""
+        object_sizes, ptrs, sizes, dst_offsets = _layout.as_lists(
+            object_sizes, ptrs, sizes, dst_offsets
+        )
         if len(object_sizes) != len(keys) or not _layout.have_one_shape(
             keys, ptrs, sizes, dst_offsets
         ):
@@ -183,6 +186,7 @@ class UMBPClient:
     def batch_get_ranges_into_ptr(
         self, keys: Keys, ptrs: Rows, sizes: Rows, src_offsets: Rows
     ) -> list[bool]:
+        ptrs, sizes, src_offsets = _layout.as_lists(ptrs, sizes, src_offsets)
         if not _layout.have_one_shape(keys, ptrs, sizes, src_offsets):
             return self._refuse(keys)
         return self._move(_get_ranges, keys, ptrs, sizes, src_offsets)
@@ -263,7 +267,7 @@ class UMBPClient:
         """No memory needs it. It raises RuntimeError for what is neither the host's nor CUDA's."""
         if ptr <= 0 or size <= 0:
             return False
-        self._reach.check(self._pool.store, ptr, size)
+        self._reach.register(self._pool.store, ptr, size)
         return True
 
     def deregister_memory(self, ptr: int) -> None:

@@ -15,6 +15,17 @@ def are_alike(items: Sequence[object]) -> bool:
     return not items or items.count(items[0]) == len(items)
 
 
+def as_lists(*tables: Any) -> list[Any]:
+    """The code below compares rows and tells them apart by id(), which an array's do not allow."""
+    return [table.tolist() if hasattr(table, "tolist") else _of_lists(table) for table in tables]
+
+
+def _of_lists(table: Any) -> Any:
+    if type(table) is list and set(map(type, table)) <= {list, tuple, int}:
+        return table
+    return [row.tolist() if hasattr(row, "tolist") else row for row in table]
+
+
 def have_one_shape(keys: Sequence[str], *tables: Rows) -> bool:
     shapes = [list(map(len, table)) for table in tables]
     return len(shapes[0]) == len(keys) and are_alike(shapes)

@@ -97,33 +97,46 @@ def _host_bounds() -> list[int]:
     return bounds
 
 
+def _why_not_cuda(store: _native.Store, address: int, size: int) -> str:
+    try:
+        # With a stream, a get insists on CUDA memory. It misses, and so writes nothing.
+        store.get([secrets.token_bytes(16)], _native.Addresses([address], [size]), stream=0)
+    except ValueError as error:
+        return str(error)
+    return ""
+
+
 class Reach:
     """Tells host and CUDA memory from what a copy would crash on, such as an AMD GPU's."""
 
     def __init__(self) -> None:
-        self.host: list[
-            int
-        ] = []  # An address is inside if an odd number of these are not above it.
-        self._gpu: dict[int, int] = {}  # The end of each range, by its start.
+        # An address is inside if an odd number of these are not above it.
+        self.host: list[int] = []
+        self._gpu: dict[int, int] = {}  # The end of each registered range, by its start.
+        self._saw_gpu = False
 
-    def check(self, store: _native.Store, address: int, size: int) -> None:
-        """Raises StoreError for memory that is out of reach."""
+    def check(self, store: _native.Store, address: int, size: int) -> bool:
+        """Returns whether the memory is a GPU's. Raises StoreError if it is out of reach."""
         end = address + size
         if any(start <= address and end <= stop for start, stop in list(self._gpu.items())):
-            return
+            return True
+        if self._saw_gpu and not _why_not_cuda(store, address, size):  # Far cheaper than the maps.
+            return True
         host = self.host = _host_bounds()
         index = bisect.bisect(host, address)
         if index % 2 and end <= host[index]:
-            return
-        try:
-            # With a stream, a get insists on CUDA memory. It misses, and so writes nothing.
-            store.get([secrets.token_bytes(16)], _native.Addresses([address], [size]), stream=0)
-        except ValueError as error:
+            return False
+        if reason := _why_not_cuda(store, address, size):
             raise _native.StoreError(
                 f"the {size} bytes at {address:#x} are neither host memory nor an NVIDIA GPU's, "
-                f"and kvtier cannot reach another GPU's; use the engine's host cache ({error})"
-            ) from None
-        self._gpu[address] = end
+                f"and kvtier cannot reach another GPU's; use the engine's host cache ({reason})"
+            )
+        self._saw_gpu = True
+        return True
+
+    def register(self, store: _native.Store, address: int, size: int) -> None:
+        if self.check(store, address, size):
+            self._gpu[address] = address + size
 
     def forget(self, address: int) -> None:
         self._gpu.pop(address, None)

@@ -1,11 +1,8 @@
 """A client's way into its host's pool: the store, its namespace, and the master behind it."""
 
 import atexit
-import hashlib
 import logging
-import multiprocessing
 import os
-import sys
 import time
 import weakref
 from collections.abc import Callable
@@ -15,14 +12,13 @@ from kvtier._native import Config, ConfigError, Store, StoreError
 from kvtier._open import open_read
 from kvtier.umbp._commands import start_master_if_asked
 from kvtier.umbp._config import UMBPConfig, settings_of
-from kvtier.umbp._enums import UMBPRole
 from kvtier.umbp._external import Reporter
+from kvtier.umbp._scope import scope_of
 from kvtier.umbp._session import Session
 from kvtier.umbp._variables import list_of, private_folder, translate, value_of
 
 _log = logging.getLogger("kvtier")
 JOIN_PATIENCE_S = 10.0
-_ENGINES = {"sglang", "vllm"}
 
 _pools: "weakref.WeakSet[Pool]" = weakref.WeakSet()
 
@@ -33,15 +29,6 @@ def _await(patience_s: float, problem: Callable[[], str]) -> None:
         if time.monotonic() > deadline:
             raise StoreError(reason)
         time.sleep(0.01)
-
-
-def _launch(config: UMBPConfig) -> str:
-    """What keeps two embedded engines apart. In UMBP they share nothing, so they may well have
-    different models, and the same keys. The ranks of one have the same key of multiprocessing."""
-    shares_ssd = config.role != UMBPRole.Standalone and not multiprocessing.parent_process()
-    if shares_ssd or not _ENGINES & sys.modules.keys():
-        return "host"
-    return hashlib.sha256(multiprocessing.current_process().authkey).hexdigest()[:16]
 
 
 def _open_first(config: Config, socket: Path) -> Store:
@@ -80,9 +67,9 @@ class Pool:
             if identity := settings.get("KVTIER_NAMESPACE"):
                 self._enter(identity if tenant == "0" else f"{identity}/tenant-{tenant}")
             else:
-                scope = "host" if cluster or self.standalone else _launch(config)
+                scope = scope_of(config.role, tenant, embedded=not (cluster or self.standalone))
                 channel = self.master.channel if self.master else None
-                self._session = Session(socket, f"{scope}-{tenant}", self._discard, channel)
+                self._session = Session(socket, scope, self._discard, channel)
                 self._enter(self._session.namespace)
                 self._session.follow(self._enter)
         except BaseException:

@@ -22,7 +22,6 @@ from kvtier._native import ConfigError, StoreError
 if TYPE_CHECKING:
     from kvtier.cluster._channel import Channel
 
-_MASTER_ID = "umbp-session"
 _BEAT_S = 0.5
 SILENCE_S = 3.0
 """After this long with no beat, the engines of the master's session count as gone."""
@@ -81,7 +80,7 @@ def _namespace(token: int) -> str:
 
 
 class Session:
-    """`scope` parts the engines of one socket. `discard` clears a namespace, and `master` is the
+    """Each `scope` has a session of its own. `discard` clears a namespace, and `master` is the
     cluster's, if there is one."""
 
     def __init__(
@@ -90,6 +89,7 @@ class Session:
         self._folder = socket.with_name(f"{socket.name}.sessions")
         self._folder.mkdir(0o700, exist_ok=True)
         self._path = self._folder / f"{scope}.token"
+        self._id = f"umbp-session-{scope}"
         self._discard, self._master = discard, master
         self._ended = threading.Event()
         with exclusively(self._folder / "gate"):
@@ -111,7 +111,8 @@ class Session:
     def _sweep(self) -> set[int]:
         """Deletes the tokens that no engine holds, and returns them. Hold the gate."""
         ended = set()
-        for path in self._folder.glob("*.token"):
+        # In a cluster, other hosts may still be in the session of another scope.
+        for path in [self._path] if self._master else self._folder.glob("*.token"):
             with _open_lock(path) as file:
                 if _take(file):
                     ended.add(_read(file))
@@ -123,7 +124,7 @@ class Session:
         last, deadline = None, time.monotonic() + SILENCE_S
         while not self._ended.is_set():
             # The address is free text, and each beat changes it.
-            peer = {"id": _MASTER_ID, "incarnation": token, "address": secrets.token_hex(8)}
+            peer = {"id": self._id, "incarnation": token, "address": secrets.token_hex(8)}
             silent = time.monotonic() > deadline
             reply = master.call("Router/Register", profile={"peer": peer}, displace=silent)
             if not reply.HasField("holder"):
@@ -145,7 +146,7 @@ class Session:
             ).start()
 
     def _run(self, master: "Channel", on_change: Callable[[str], None]) -> None:
-        with _open_lock(self._folder / "beat") as beat:
+        with _open_lock(self._path.with_suffix(".beat")) as beat:
             while not self._ended.wait(_BEAT_S):
                 # The master may be down, or this session may have just been closed.
                 with contextlib.suppress(StoreError, ConfigError, ValueError):

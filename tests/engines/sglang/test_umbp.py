@@ -5,7 +5,7 @@ import json
 import pytest
 import torch
 from hosts import Host
-from rig import allocate, contents, page_keys, prompt
+from rig import allocate, contents, page_keys, prompt, write_checkpoint
 from sglang.srt.disaggregation.kv_events import AllBlocksCleared
 from sglang.srt.mem_cache.hicache_storage import PoolTransfer
 from sglang.srt.mem_cache.storage.umbp.umbp_host_allocator import UMBPHostTensorAllocator
@@ -70,6 +70,16 @@ def test_one_engine_restores_what_another_stored(launch, node, kind):
         assert figures["cluster"]["hits"] > 0
         assert second.backend._zero_copy_registered
     assert (figures["owner_pid"] == stats(first.backend.client)["owner_pid"]) == (not node("b"))
+
+
+def test_models_that_run_together_share_no_pages(site, launch, node):
+    first = launch(extra=node("a"))
+    saved = first.save(page_keys(3))
+    assert first.backend.flush()
+    tuned = write_checkpoint(site.folder / "tuned", b"other weights")
+    for other in {"model_path": tuned}, {"dtype": "float16"}:
+        assert launch(extra=node("a"), **other).backend.batch_exists(page_keys(3)) == 0
+    assert launch(extra=node("b")).restore(prompt(3)) == saved
 
 
 @pytest.mark.parametrize("identity", ["", "llama/bf16"])
