@@ -46,6 +46,29 @@ class Batch:
         self.keys, self.ptrs, self.sizes = self.backend._batch_preprocess(self.pages, self.slots)
 
 
+class Stopwatch:
+    """Stands between a UMBPStore and its client, and times the last call."""
+
+    def __init__(self, client) -> None:
+        self.client, self.seconds = client, 0.0
+        for name in "batch_put_from_ptr_with_depth", "batch_get_into_ptr":
+            setattr(self, name, functools.partial(self._time, getattr(client, name)))
+
+    def _time(self, call, *arguments):
+        start = time.perf_counter()
+        done = call(*arguments)
+        self.seconds = time.perf_counter() - start
+        return done
+
+
+def outside_client(backend, run) -> float:
+    """The seconds of `run` that `backend` spends in SGLang's own code."""
+    watch = backend.client = Stopwatch(backend.client)
+    seconds = run()
+    backend.client = watch.client
+    return seconds - watch.seconds
+
+
 def race(title: str, engine: rig.Engine, reader, rounds: int) -> None:
     """`reader` is a UMBPStore on the same host pool, and in a cluster on another node."""
     writer, pool = engine.backend, engine.pool
@@ -89,11 +112,12 @@ def race(title: str, engine: rig.Engine, reader, rounds: int) -> None:
         assert torch.equal(found.view(torch.int16), marks.view(torch.int16))
         return seconds
 
-    for name, step, calls in ("put", put, puts), ("get", get, gets):
+    for name, step, calls, backend in ("put", put, puts, writer), ("get", get, gets, reader):
         for _ in range(3 * len(batches)):  # Untimed, so that the pool is full and evicts.
             put(puts["native"])
         assert writer.flush()
         runs = {who: functools.partial(step, call) for who, call in calls.items()}
+        runs["SGLang's part"] = functools.partial(outside_client, backend, runs["UMBPStore"])
         harness.race(f"{title}, {batches[0].sizes[0] >> 10} KiB {name}", size, rounds, runs)
 
 

@@ -233,3 +233,4 @@ def test_umbps_client_takes_cuda_memory(site):
     assert client.put_from_ptr("a", source.address, source.size)
     assert client.batch_get_ranges_into_ptr(["a"], [[target.address]], [[9]], [[1]]) == [True]
     assert target.read()[:10] == DATA[1:10] + b"\0"
+    assert list(client._reach._gpu) == [source.address]  # What is not registered is not kept.
