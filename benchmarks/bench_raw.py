@@ -40,7 +40,8 @@ def new_loop_device(stack, image, size):
     return device
 
 
-def fio(device, direction, transfer_bytes, offset, size):
+def fio(device, direction, transfer_bytes, offset, size, burst=0):
+    """With `burst`, it waits for that many transfers to end before it starts the next ones."""
     engine = "io_uring_cmd" if Path(device).is_char_device() else "io_uring"
     options = {
         "name": "ceiling",
@@ -55,6 +56,9 @@ def fio(device, direction, transfer_bytes, offset, size):
         "end_fsync": 1,
         "output-format": "json",
     }
+    if burst:
+        waits = ("iodepth", "iodepth_batch_complete_min", "iodepth_batch_complete_max")
+        options |= dict.fromkeys(waits, burst) | {"iodepth_low": 0}
     # Its buffers get huge pages, as the tier's do.
     command = ["env", "GLIBC_TUNABLES=glibc.malloc.hugetlb=1", "fio"]
     command += ["--thread", *(f"--{key}={value}" for key, value in options.items())]
@@ -136,6 +140,8 @@ def main():
                 runs = {"kvtier": ours}
                 for transfer in (128 << 10, MIB):
                     runs[f"fio {transfer >> 10}K"] = fio(device, direction, transfer, offset, size)
+                if (call_bytes := BATCH * block_bytes) <= 8 * MIB:
+                    runs["fio by calls"] = fio(device, direction, call_bytes // 8, offset, size, 8)
                 harness.race(
                     f"{ours.__name__}, {block_bytes >> 10} KiB", size, options.rounds, runs
                 )

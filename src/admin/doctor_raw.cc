@@ -7,6 +7,7 @@
 #include "admin/findings.h"
 #include "admin/output.h"
 #include "host/raw_drive.h"
+#include "host/renames.h"
 #include "pool/liaison.h"
 
 namespace kvtier::admin {
@@ -25,12 +26,9 @@ Result<RawFacts> ProbeRaw(const Drive& drive, bool claim) {
   KVTIER_TRY(label);
   RawFacts facts{(*label)->device()->Describe(), (*label)->addresses().size};
   if (!claim || (*label)->mark() == 0) return facts;
-  const auto generations = Directory::ReadGenerations(drive.folder());
-  KVTIER_TRY(generations);
-  const auto manifest = Manifest::OpenToRead(drive.folder() / "manifest.sqlite3");
-  const std::optional<Generations>& known = *generations;
-  facts.starts_empty =
-      !known || !manifest || !CurrencyOf(**label, drive.folder(), *known, manifest->get()).manifest;
+  KVTIER_TRY(Directory::ReadGenerations(drive.folder()));
+  const auto folder = FindFilesOf(drive, **label);
+  facts.starts_empty = !folder || !CurrencyOf(**label, *folder).manifest;
   return facts;
 }
 
@@ -75,11 +73,11 @@ void ExamineRaw(const TierConfig& tier, const wire::Report* owner, Findings& fin
     if (probed[i]->starts_empty) {
       add(Grade::kWarning,
           fmt::format("{} will start empty, since {} does not have its latest manifest",
-                      path.native(), drives[i].folder().native()),
-          "to keep its blocks, use the path and state_dir that it last had");
+                      path.native(), tier.state_dir.native()),
+          "to keep its blocks, use the state_dir that it last had");
     }
     if (HasFleetingName(path)) {
-      add(Grade::kWarning, path.native() + " starts empty whenever a boot gives it another name",
+      add(Grade::kWarning, path.native() + " may be another drive's name after a boot",
           "use its link in /dev/disk/by-id");
     }
     if (struct stat node{}; stat(path.c_str(), &node) == 0 && (node.st_mode & S_IRWXO) != 0)

@@ -14,6 +14,7 @@
 #include "host/missed_removals.h"
 #include "host/open_pool.h"
 #include "host/open_shared.h"
+#include "host/renames.h"
 
 namespace kvtier::admin {
 namespace {
@@ -87,9 +88,12 @@ Result<> StoredDrive::OpenRaw(RawAccess access) {
                               [access](const Drive& its) { return OpenFormatted(its, access); });
   KVTIER_TRY(label);
   const std::filesystem::path folder = drive_.folder();
-  const auto manifest = Manifest::OpenToRead(folder / "manifest.sqlite3");
-  current_ = CurrencyOf(**label, folder, generations_, manifest ? manifest->get() : nullptr);
-  if ((*label)->mark() != 0 && !current_.manifest && !current_.removals) {
+  current_ = CurrencyOf(**label, folder);
+  if ((*label)->mark() != 0 && !current_.any()) {
+    if (FindFilesOf(drive_, **label)) {
+      return Fail(ErrorCode::kIo, "{} had another path; open the store once, which moves its files",
+                  drive_.path.native());
+    }
     return Fail(ErrorCode::kIo, "{} does not have the latest files of {}, which will start empty",
                 folder.native(), drive_.path.native());
   }

@@ -26,6 +26,13 @@ Result<bool> NoteInPlace(const Drive& drive, const std::string& notes) {
       [&](const Directory&) { return AppendNotes(folder, folder, notes).has_value(); });
 }
 
+/// A device's files may still be in the folder of a path that it had before.
+Result<bool> WantsNotes(const Drive& idle) {
+  std::error_code error;
+  return Directory::HoldsStore(idle.folder()) ||
+         (idle.raw() && exists(idle.state.parent_path(), error) && Prepare(idle));
+}
+
 /// A drive that is out cannot be expected to answer.
 void ReadNotesIfAble(const Drive& keeper, const std::filesystem::path& folder,
                      MissedRemovals& missed) {
@@ -233,11 +240,10 @@ Result<> DirectorySet::SaveEverywhere() {
 Result<> DirectorySet::NoteForAbsent(const std::string& notes) {
   Result<> outcome;
   for (const Drive& idle : idle_) {
-    const Result<> noted = AskDrive(idle, Now() + kNotePatience, [](const Drive& drive) {
-                             return Result<bool>(Directory::HoldsStore(drive.folder()));
-                           }).and_then([&](bool holds) {
-      return holds ? AppendNotes(idle.folder(), idle.folder(), notes) : Result<>();
-    });
+    const Result<> noted =
+        AskDrive(idle, Now() + kNotePatience, &WantsNotes).and_then([&](bool wants) {
+          return wants ? AppendNotes(idle.folder(), idle.folder(), notes) : Result<>();
+        });
     if (!noted) outcome = noted;
   }
   const std::scoped_lock lock(absent_mutex_);

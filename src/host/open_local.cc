@@ -4,13 +4,16 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "base/log.h"
+#include "base/thread.h"
 #include "device/gpu_device.h"
 #include "device/memory_device.h"
 #include "host/quotas.h"
 #include "host/raw_drive.h"
+#include "host/renames.h"
 #include "tier/extent_tier.h"
 #include "tier/inventory.h"
 
@@ -42,6 +45,51 @@ Result<> RoundTrip(const std::filesystem::path& path) {
   return Fail(ErrorCode::kIo, "{} did not read back as it was written", path.native());
 }
 
+Result<OpenedDrive> BindRaw(const Drive& drive, OpenedDrive opened) {
+  auto manifest = Manifest::Open(opened.directory.manifest_file());
+  KVTIER_TRY(manifest);
+  KVTIER_TRY(Bind(drive, opened.label, opened.directory, **manifest));
+  opened.manifest = *std::move(manifest);
+  return opened;
+}
+
+/// Finishes opening the raw drives that have no manifest yet. None of their folders is changed
+/// until all have been looked at, since one drive's may hold another's files.
+std::vector<Result<OpenedDrive>> SettleStrays(std::span<const Drive> drives,
+                                              std::vector<Result<OpenedDrive>> opened,
+                                              Deadline deadline) {
+  struct Strays {
+    std::vector<Drive> drives;
+    std::vector<OpenedDrive> opened;
+  };
+  const auto strays = std::make_shared<Strays>();
+  std::vector<bool> is_stray(drives.size());
+  for (size_t i = 0; i < drives.size(); ++i) {
+    if (!opened[i] || opened[i]->manifest) continue;
+    is_stray[i] = true;
+    strays->drives.push_back(drives[i]);
+    strays->opened.push_back(*std::move(opened[i]));
+  }
+  if (strays->drives.empty()) return opened;
+  // A drive that is silent has used up the time.
+  deadline = std::max(deadline, Now() + 2 * kGlancePatience);
+  const Result<> fetched = AskDrive(strays->drives.front(), deadline, [strays](const Drive&) {
+    Survive("moving a drive's files", [&] { FetchFiles(strays->drives, strays->opened); });
+    return Result<>();
+  });
+  const auto bind = [strays, fetched](const Drive& drive) -> Result<OpenedDrive> {
+    KVTIER_TRY(fetched);
+    const auto own = std::ranges::find(strays->drives, drive.state, &Drive::state);
+    return BindRaw(drive, std::move(strays->opened[own - strays->drives.begin()]));
+  };
+  auto bound = AskDrives(strays->drives, deadline, bind);
+  std::vector<Result<OpenedDrive>> all;
+  all.reserve(drives.size());
+  for (size_t i = 0, next = 0; i < drives.size(); ++i)
+    all.push_back(std::move(is_stray[i] ? bound[next++] : opened[i]));
+  return all;
+}
+
 /// Owns all that it uses, since its thread may be abandoned.
 struct DriveOpening {
   Result<OpenedDrive> operator()(const Drive& drive) const {
@@ -65,11 +113,10 @@ struct DriveOpening {
                                      Directory directory) {
     const auto label = OpenFormatted(drive, RawAccess::kClaim);
     KVTIER_TRY(label);
-    auto manifest = Manifest::Open(directory.manifest_file());
-    KVTIER_TRY(manifest);
-    KVTIER_TRY(Bind(drive, *label, directory, **manifest));
-    return OpenedDrive{std::move(seat),      std::move(directory), (*label)->device(),
-                       *std::move(manifest), drive.path,           *label};
+    OpenedDrive opened{std::move(seat), std::move(directory), (*label)->device(),
+                       nullptr,         drive.path,           *label};
+    if (!CurrencyOf(**label, drive.folder()).any()) return opened;  // For SettleStrays().
+    return BindRaw(drive, std::move(opened));
   }
 
   /// A folder that cannot hold a socket is used without one, as at an election.
@@ -142,7 +189,7 @@ std::vector<Result<OpenedDrive>> LocalOpener::OpenDrives(std::span<const Drive> 
   DriveOpening opening{environment_.open_file, std::nullopt, !alone};
   if (const auto seats = environment_.seats.lock(); seats && seated)
     opening.seats_held = seats->Held();
-  return AskDrives(drives, deadline, opening);
+  return SettleStrays(drives, AskDrives(drives, deadline, opening), deadline);
 }
 
 Directory LocalOpener::Keep(OpenedDrive drive, TierParts& parts) const {

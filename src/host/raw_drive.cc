@@ -67,6 +67,13 @@ Currency CurrencyOf(Label& label, const std::filesystem::path& folder,
           std::ranges::any_of(ReadTombstones(folder).value_or(std::vector<Tombstone>()), is_mark)};
 }
 
+Currency CurrencyOf(Label& label, const std::filesystem::path& folder) {
+  const auto generations = Directory::ReadGenerations(folder).value_or(std::nullopt);
+  if (!generations) return {};
+  const auto manifest = Manifest::OpenToRead(folder / "manifest.sqlite3");
+  return CurrencyOf(label, folder, *generations, manifest ? manifest->get() : nullptr);
+}
+
 Result<> Bind(const Drive& drive, const std::shared_ptr<Label>& label, Directory& directory,
               Manifest& manifest) {
   const std::filesystem::path& folder = directory.folder();
@@ -84,7 +91,7 @@ Result<> Bind(const Drive& drive, const std::shared_ptr<Label>& label, Directory
     KVTIER_TRY(manifest.Reset());
   }
   // A new mark outdates whatever folder the drive had before.
-  const uint64_t mark = current.manifest || current.removals ? label->mark() : RandomId();
+  const uint64_t mark = current.any() ? label->mark() : RandomId();
   KVTIER_TRY(label->Update(mark, SumOf(directory.generations())));
   directory.ReportTo(label);
   manifest.SetMarks({mark, mark});

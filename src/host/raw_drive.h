@@ -25,12 +25,16 @@ Result<std::shared_ptr<Label>> OpenFormatted(const Drive& drive, RawAccess acces
 
 /// Which of a folder's files know of every removal and clear that the drive has seen.
 struct Currency {
+  [[nodiscard]] bool any() const { return manifest || removals; }
+
   bool manifest = false;
   bool removals = false;
 };
 /// `manifest` may be null.
 Currency CurrencyOf(Label& label, const std::filesystem::path& folder,
                     const Generations& generations, const Manifest* manifest);
+/// The same for a folder that is not open. It changes no file.
+Currency CurrencyOf(Label& label, const std::filesystem::path& folder);
 
 /// Discards the files that are not current, and makes the folder the drive's.
 Result<> Bind(const Drive& drive, const std::shared_ptr<Label>& label, Directory& directory,

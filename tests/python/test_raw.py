@@ -176,9 +176,8 @@ def test_lost_files_start_empty_and_stay_so(raw):
     assert (raw.hits(KEYS), raw.hits(chain("b"))) == (0, 8)
 
 
-def test_a_removal_under_another_name_holds_under_the_first(host, raw, device):
-    (host.folder / "alias").symlink_to(device)
-    with RawStore(host, host.folder / "alias", raw=True).open() as store:
+def test_a_removal_with_another_state_dir_holds_with_the_first(host, raw, device):
+    with RawStore(host, device, state="other").open() as store:
         store.remove(KEYS)
     (warning,) = [one for one in findings(raw) if one["grade"] == "warning"]
     assert "will start empty" in warning["text"]
@@ -186,14 +185,64 @@ def test_a_removal_under_another_name_holds_under_the_first(host, raw, device):
     assert raw.hits(KEYS) == 0
 
 
+def boot(host, **drives):
+    """A store on these names, each of which now is that drive's, or no drive's."""
+    for name, drive in drives.items():
+        (host.folder / name).unlink(missing_ok=True)
+        (host.folder / name).symlink_to(drive or "absent")
+    paths = [host.folder / name for name in drives]
+    return RawStore(host, *paths, raw=True, stripe_kb=64, above=[memory_tier()])
+
+
+def test_a_drive_is_warm_under_another_name_without_what_it_missed(host, device):
+    with boot(host, a=device).open() as store:
+        assert all(put(store, KEYS))
+    with boot(host, a=device).open("cleared") as store:
+        assert all(put(store, KEYS))
+    with boot(host, a=None).open("cleared") as store:
+        store.clear()
+    with boot(host, a=None).open() as store:
+        store.remove(KEYS[30:])
+    renamed = boot(host, b=device)
+    assert [one["grade"] for one in findings(renamed)] == ["ok"]
+    assert (renamed.hits(KEYS), renamed.hits(KEYS, "cleared")) == (30, 0)
+    with renamed.open() as store:
+        assert all(store.remove(KEYS[20:30]))
+    assert boot(host, a=device).hits(KEYS) == 20
+    disabled = boot(host, c=device)
+    disabled.tier["enabled"] = False
+    with disabled.open() as store:
+        assert store.remove(KEYS[10:20]) == [MISS] * 10
+    assert boot(host, c=device).hits(KEYS) == 10
+
+
+def test_drives_that_exchange_names_are_warm_after_a_kill(host, device):
+    second, new = formatted(host, "second"), formatted(host, "new")
+    engine = host.engine().open(boot(host, a=device, b=second).settings)
+    engine("put(store, keys); store.remove(keys[30:]); store.flush()", keys=KEYS)
+    engine.end()
+    swapped = boot(host, a=second, b=device)
+    assert "had another path" in swapped.run("fsck", status=1).stdout
+    assert swapped.hits(KEYS) == 30
+    shifted = boot(host, a=new, b=second, c=device)
+    assert shifted.hits(KEYS) == 30
+    assert [place["blocks"] > 0 for place in shifted.json("fsck")["places"]] == [False, True, True]
+
+
+def test_a_drive_whose_name_was_taken_while_it_was_out_revives_nothing(host, device):
+    second = formatted(host, "second")
+    with boot(host, a=device, b=second).open() as store:
+        assert all(put(store, KEYS))
+    with boot(host, a=second, b=None).open() as store:
+        assert 0 < hits(store, KEYS) < 40
+        store.remove(KEYS)
+    assert boot(host, a=device, b=second).hits(KEYS) == 0
+
+
 def test_a_drive_does_not_inherit_the_files_of_its_name(host, device):
-    name = host.folder / "name"
-    raw = RawStore(host, name, raw=True)
     for drive, keys in ((device, KEYS), (formatted(host, "other"), chain("b")), (device, [])):
-        name.unlink(missing_ok=True)
-        name.symlink_to(drive)
-        with raw.open() as store:
-            assert top_tier(store)["blocks"] == 0
+        with boot(host, a=drive).open() as store:
+            assert store.stats()["tiers"][1]["blocks"] == 0
             assert all(put(store, keys))
 
 
