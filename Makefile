@@ -25,8 +25,8 @@ HAS_SPDK = $(shell pkg-config --exists spdk_event_bdev spdk_env_dpdk spdk_syslib
 # Files that need SPDK's headers are only formatted without them.
 TIDY_FILES = $(filter-out $(if $(HAS_SPDK),,src/spdk/% tests/spdk/%),$(filter %.cc,$(CXX_FILES)))
 PIP := .venv/bin/python -m pip
-CTEST := .venv/bin/ctest --parallel $(JOBS) --output-on-failure --no-tests=error
-# These tests often wait for a disk or a deadline, so even two cores have room for four.
+# Tests often wait for a disk or a deadline, so even two cores have room for four.
+CTEST := .venv/bin/ctest --parallel 4 --output-on-failure --no-tests=error
 WORKERS := --numprocesses 4 --dist worksteal
 
 .PHONY: packages $(shell sed -n 's/^\([a-z-]*\):.* [#][#] .*/\1/p' Makefile)
@@ -167,22 +167,29 @@ bench-umbp: .venv/models.installed build build/engines/sglang/installed ## Measu
 test-packaging: .venv/tools.installed ## Install in every supported way, and use the result
 	.venv/bin/python -m pytest $(WORKERS) tests/packaging
 
-comma := ,
-# $(call sanitize,FOLDER,SANITIZERS,TARGET)
-define sanitize
-	.venv/bin/cmake -S . -B $(1) -DKVTIER_BUILD_TESTS=ON -DKVTIER_SANITIZE=$(2) \
-	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='-Og -g1'
-	.venv/bin/cmake --build $(1) --target $(3)
-endef
+SANITIZERS_asan := address,undefined
+SANITIZERS_tsan := thread
+# Checks that are calls compile a fifth faster than those that are inline.
+SANITIZED_FLAGS := -Og -g1 --param=asan-instrumentation-with-call-threshold=0
 
-test-sanitizers: .venv/tools.installed ## Run the C++ tests under ASan with UBSan, then TSan
-	$(call sanitize,build/asan,address$(comma)undefined,kvtier_tests)
+.PHONY: sanitized
+sanitized: sanitized-asan sanitized-tsan fuzzer
+
+sanitized-%: .venv/tools.installed
+	.venv/bin/cmake -S . -B build/$* -DKVTIER_BUILD_TESTS=ON -DKVTIER_SANITIZE=$(SANITIZERS_$*) \
+	  -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG='$(SANITIZED_FLAGS)'
+	.venv/bin/cmake --build build/$* --target kvtier_tests
+
+# The policies' workloads have one thread.
+test-sanitizers: sanitized-asan sanitized-tsan ## Run the C++ tests under ASan with UBSan, then TSan
 	$(CTEST) --test-dir build/asan
-	$(call sanitize,build/tsan,thread,kvtier_tests)
-	$(CTEST) --test-dir build/tsan
+	$(CTEST) --test-dir build/tsan --exclude-regex '/(Workloads|Chats|Unrelated)\.'
 
-fuzz: .venv/tools.installed ## Fuzz both sides of the host and node protocols for FUZZ_SECONDS
-	$(call sanitize,build/asan,address$(comma)undefined,kvtier_fuzz)
+.PHONY: fuzzer
+fuzzer: sanitized-asan
+	.venv/bin/cmake --build build/asan --target kvtier_fuzz
+
+fuzz: fuzzer ## Fuzz both sides of the host and node protocols for FUZZ_SECONDS
 	mkdir -p build/fuzz/corpus
 	build/asan/tests/fuzz/kvtier_fuzz build/fuzz/corpus -artifact_prefix=build/fuzz/ -max_len=2048 \
 	  -max_total_time=$(FUZZ_SECONDS) -timeout=120 -verbosity=0 -print_final_stats=1
