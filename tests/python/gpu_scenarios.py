@@ -2,12 +2,25 @@
 
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu_support import CPU, CUDA_HOST, ROCM, Capsules, Exchanged, Interface, Memory, new_stream
+from gpu_support import (
+    CPU,
+    CUDA_HOST,
+    ROCM,
+    Capsules,
+    Exchanged,
+    Interface,
+    Memory,
+    cuda,
+    new_stream,
+)
 from gpu_tier_scenarios import *  # noqa: F403
-from support import MISS, OK, config, hbm_tier, payload, read
+from nodes import Node, blocks_of
+from raw_drives import RawStore, format_devices, loop_over, new_image
+from support import MISS, OK, config, hbm_tier, memory_tier, payload, read
 
 import kvtier
 from kvtier import Addresses, LayerReader
@@ -234,3 +247,33 @@ def test_umbps_client_takes_cuda_memory(site):
     assert client.batch_get_ranges_into_ptr(["a"], [[target.address]], [[9]], [[1]]) == [True]
     assert target.read()[:10] == DATA[1:10] + b"\0"
     assert list(client._reach._gpu) == [source.address]  # What is not registered is not kept.
+
+
+@pytest.mark.parametrize("below", [0, 1], ids=["alone", "over-memory"])
+@pytest.mark.parametrize("affinity", ["local", "none"])
+def test_nodes_keep_blocks_on_their_gpus(cluster, host, monkeypatch, put, get, affinity, below):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(Path(cuda._name).parent))
+
+    def start(name, mib):
+        tiers = config(hbm_tier(mib), *[memory_tier(mib)] * below)
+        node = Node(host, cluster.settings(name, affinity=affinity) | tiers)
+        node.await_state("joined")
+        return node
+
+    writer, reader = start("writer", 16), start("reader", 64)
+    put(writer.store, "a", DATA)
+    writer.store.flush()
+    holder = writer if affinity == "local" else reader
+    assert blocks_of(holder.store) == 1
+    for node in (reader, writer):
+        assert get(node.store, "a", len(DATA)) == read(node.store, "a", len(DATA)) == DATA
+
+
+def test_blocks_go_between_a_gpu_and_a_raw_drive(host, put, get):
+    device = loop_over(host, new_image(host, "drive", 64))
+    format_devices(device)
+    raw = RawStore(host, device)
+    with raw.open() as store:
+        put(store, "a", DATA)
+    with raw.open() as store:
+        assert get(store, "a", len(DATA)) == DATA

@@ -1,4 +1,4 @@
-"""GPU buffers with shared tiers and placement, on the stand-in driver and on a GPU alike.
+"""GPU buffers with shared tiers, peers and placement, on the stand-in driver and on a GPU alike.
 
 The module that imports these gives them `on_gpu`, which makes GPU memory that holds some bytes.
 """
@@ -6,6 +6,7 @@ The module that imports these gives them `on_gpu`, which makes GPU memory that h
 import pytest
 from fleet import blocks_in, nfs_tier, objects_in, on_new_host, tier_of
 from hosts import Host, with_host
+from nodes import Cluster, blocks_of
 from support import MIB, OK, disk_tier, hbm_tier, memory_tier, payload, read
 
 import kvtier
@@ -143,3 +144,32 @@ def test_hbm_in_a_group_holds_its_share_and_no_copy_of_the_rest(tmp_path, put, g
         room.data[:] = b"abc"
         assert store.commit([room]) == [OK]
         assert get(store, "reserved", 3) == b"abc"
+
+
+@pytest.mark.parametrize("caches", [True, False], ids=["cached", "uncached"])
+def test_a_peers_blocks_reach_a_gpu(tmp_path, on_gpu, put, get, caches):
+    with Host(tmp_path) as host:
+        cluster = Cluster(host)
+        far, near = cluster.node("far"), cluster.node("near", cache_remote_fetches=caches)
+        for key, data in BLOCKS.items():
+            put(far.store, key, data)
+        far.store.flush()
+        offset, size = CHUNK - 9, 70_000
+        target = on_gpu(bytes(size))
+        pieces = Addresses([[target.address]], size)
+        assert near.store.get_ranges(["mixed"], pieces, [[offset]]) == [OK]
+        assert target.read() == MIXED[offset : offset + size]
+        for key, data in BLOCKS.items():
+            assert get(near.store, key, len(data)) == data
+
+
+def test_puts_from_a_gpu_reach_a_peer(tmp_path, put):
+    with Host(tmp_path) as host:
+        cluster = Cluster(host)
+        far, near = cluster.node("far", mib=256), cluster.node("near", affinity="none")
+        for key, data in BLOCKS.items():
+            put(near.store, key, data)
+        near.store.flush()
+        assert (blocks_of(near.store), blocks_of(far.store)) == (0, len(BLOCKS))
+        for key, data in BLOCKS.items():
+            assert read(far.store, key, len(data)) == data
