@@ -3,14 +3,19 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <chrono>
 #include <csignal>
 #include <exception>
+#include <memory>
+#include <system_error>
 #include <utility>
 
 #include "base/log.h"
 
 namespace kvtier {
 namespace {
+
+constexpr int kStartTries = 4;
 
 class SignalsBlocked {
  public:
@@ -33,10 +38,20 @@ class SignalsBlocked {
 
 std::jthread StartThread(const char* name, std::function<void()> body) {
   const SignalsBlocked inherited_by_the_thread;
-  return std::jthread([name, body = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    Survive(name, body);
-  });
+  // Shared, since a try that fails destroys its copy.
+  const auto shared = std::make_shared<std::function<void()>>(std::move(body));
+  // Linux can refuse a thread for a moment with no limit reached, as while another calls exec.
+  for (int tries = 1;; ++tries) {
+    try {
+      return std::jthread([name, shared] {
+        pthread_setname_np(pthread_self(), name);
+        Survive(name, std::exchange(*shared, nullptr));
+      });
+    } catch (const std::system_error&) {
+      if (tries == kStartTries) throw;
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
 }
 
 bool Survive(const char* what, const std::function<void()>& step) {

@@ -63,6 +63,7 @@ TEST(PlacerTest, ABlockByItselfGoesWhereThereIsRoomWhileThereIsAny) {
     std::vector<Candidate> nodes(20);
     for (Candidate& node : nodes) node = {.capacity_bytes = 2000, .room_bytes = random() % 2000};
     std::vector<uint64_t> rooms;
+    rooms.reserve(nodes.size());
     for (const Candidate& node : nodes) rooms.push_back(node.room_bytes);
     PutRequest request{.placement = placement, .affinity = PutAffinity::kNone};
     for (uint64_t i = 0; i < 1000; ++i) {

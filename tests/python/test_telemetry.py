@@ -106,7 +106,7 @@ def test_rejections_are_counted_by_reason(host):
     assert stats["rejected"] == 4
     verdict = Site.of(store).json("/api/overview")["verdict"]
     assert verdict["level"] == "warn"
-    assert "3 blocks came from prompts that are longer" in verdict["findings"][1]["problem"]
+    assert "3 blocks were cut from prompts that are longer" in verdict["findings"][1]["problem"]
 
 
 def test_hostile_texts_stay_text_and_no_key_or_secret_is_shown(host, tmp_path):
