@@ -6,10 +6,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import umbp_support as umbp
 from chains import chain, hits, put
 from hosts import with_host
 from raw_drives import RawStore, run
-from support import top_tier
+from support import MIB, top_tier
 
 ADDRESS = "0000:00:10.0"
 KEYS = chain("a", 40)
@@ -42,3 +43,19 @@ def test_a_killed_daemon_restarts_warm(host):
     server, store = host.serve(raw.settings), host.open(joining)
     assert (hits(store, KEYS), top_tier(store)["access"]) == (30, "threads, SPDK nvme")
     assert server.end(signal.SIGTERM) == 0
+
+
+def test_umbps_variables_reach_the_drive(host, monkeypatch):
+    site = umbp.Site(host, monkeypatch)
+    RawStore(host, spdk={"pci": ADDRESS, "memory_mb": 128}).run(
+        "format", "--tier", "raw", "--force"
+    )
+    site.set(UMBP_SPDK_NVME_PCI=ADDRESS, UMBP_SPDK_MEM_MB=128, UMBP_SSD_CAPACITY=32 * MIB)
+    site.set(UMBP_SPDK_PROXY_TIMEOUT_MS=120_000, UMBP_SPDK_PROXY_TENANT_QUOTA_BYTES=8 * MIB)
+    site.set(KVTIER_NAMESPACE="model")
+    ann, bob = (site.client(UMBP_SPDK_PROXY_TENANT_ID=tenant) for tenant in (1, 2))
+    assert umbp.store(ann, "k")
+    assert ann.flush()
+    assert (umbp.fetch(ann, "k"), umbp.fetch(bob, "k")) == (b"k", None)
+    drive = umbp.stats(ann)["tiers"][-1]
+    assert (drive["access"], drive["blocks"]) == ("threads, SPDK nvme", 1)
