@@ -237,6 +237,7 @@ def test_sessions_that_began_apart_become_one(site, monkeypatch):
     a.freeze()
     with monkeypatch.context() as patch:
         patch.setattr(_session, "SILENCE_S", 0)
+        patch.setattr(_session, "_TENTATIVE_S", 0)
         b = site.client(UMBP_NODE_ID="b")
     a.thaw()
     assert store(b, "k")
@@ -251,6 +252,21 @@ def test_sessions_that_began_apart_become_one(site, monkeypatch):
         )
     )
     eventually(lambda: site.client(UMBP_NODE_ID="c").exists("k"))
+
+
+def test_a_newcomer_at_a_restarted_master_joins_the_running_session(site):
+    site.set(UMBP_HEARTBEAT_INTERVAL_DIVISOR=50)
+    master = site.master()
+    old = site.engine(UMBP_NODE_ID="old")
+    old("client._pool._session._tentative_until = 0")  # As if it had run for a while.
+    assert old("store('k')")
+    old.freeze()
+    master.end()
+    site.master(master.address)
+    new = site.client(UMBP_NODE_ID="new")
+    assert not new.exists("k")
+    old.thaw()
+    eventually(lambda: new.exists("k"))
 
 
 def test_workers_report_their_own_blocks_through_a_server(site):

@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 _BEAT_S = 0.5
 SILENCE_S = 3.0
 """After this long with no beat, the engines of the master's session count as gone."""
+_TENTATIVE_S = 10.0
+"""For this long, a session that found no other gives way to one that did not: the master may just
+have restarted, and not yet have heard from the running engines."""
+_TENTATIVE_MARK = "tentative-"
 _LOCK_PATIENCE_S = 60.0
 
 _locks: weakref.WeakSet[io.FileIO] = weakref.WeakSet()
@@ -92,6 +96,7 @@ class Session:
         self._id = f"umbp-session-{scope}"
         self._discard, self._master = discard, master
         self._ended = threading.Event()
+        self._tentative_until = 0.0
         with exclusively(self._folder / "gate"):
             ended = self._sweep()
             self._file = _open_lock(self._path)
@@ -99,7 +104,10 @@ class Session:
                 fcntl.flock(self._file, fcntl.LOCK_SH)
                 if not (token := _read(self._file)):
                     token = secrets.randbits(63) + 1
-                    _write(self._file, token := self._settle(master, token) if master else token)
+                    if master:
+                        self._tentative_until = time.monotonic() + _TENTATIVE_S
+                        token = self._settle(master, token)
+                    _write(self._file, token)
             except BaseException:
                 self._file.close()
                 raise
@@ -123,15 +131,21 @@ class Session:
         """Beats for `token`, unless running engines have another. Returns the one that holds."""
         last, deadline = None, time.monotonic() + SILENCE_S
         while not self._ended.is_set():
+            now = time.monotonic()
             # The address is free text, and each beat changes it.
-            peer = {"id": self._id, "incarnation": token, "address": secrets.token_hex(8)}
-            silent = time.monotonic() > deadline
-            reply = master.call("Router/Register", profile={"peer": peer}, displace=silent)
+            mark = _TENTATIVE_MARK if last is None and now < self._tentative_until else ""
+            peer = {"id": self._id, "incarnation": token, "address": mark + secrets.token_hex(8)}
+            weaker = last is not None and last.address.startswith(_TENTATIVE_MARK)
+            displace = now > deadline or (weaker and now >= self._tentative_until)
+            reply = master.call("Router/Register", profile={"peer": peer}, displace=displace)
             if not reply.HasField("holder"):
                 if last is not None:
+                    self._tentative_until = 0.0
                     self._discard(_namespace(last.incarnation))
                 break
             if last is not None and last != reply.holder:
+                if not reply.holder.address.startswith(_TENTATIVE_MARK):
+                    self._tentative_until = 0.0
                 return int(reply.holder.incarnation)
             last = reply.holder
             self._ended.wait(_BEAT_S / 5)
