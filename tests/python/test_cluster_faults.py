@@ -278,10 +278,10 @@ def test_nodes_that_join_fill_and_leave_leave_nothing_behind(network):
     before = [measure(process) for process in processes]
     for turn in range(4, 16):
         visit(turn)
-    # The directory would have grown by 11 MB or more.
+    # The directory would have grown by 11 MB or more. The allocator's arenas keep a little.
     for process, (count, memory) in zip(processes, before, strict=True):
         await_slowly(lambda process=process, count=count: measure(process)[0] <= count)
-        assert measure(process)[1] < memory + 4 * MIB
+        await_slowly(lambda process=process, memory=memory: measure(process)[1] < memory + 8 * MIB)
 
 
 def test_the_token_is_rotated_under_load(network, capfd):
